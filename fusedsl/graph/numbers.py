@@ -1,0 +1,62 @@
+"""Dtypes by name, and rounding to them without NumPy."""
+
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+FLOATS = frozenset({"float16", "bfloat16", "float32", "float64"})
+INTEGERS = frozenset(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+DTYPES = FLOATS | INTEGERS | {"bool", "string", "complex64", "complex128", "resource", "variant"}
+
+_CODES = {
+    **{"float16": "e", "float32": "f", "float64": "d", "bool": "?"},
+    **{"int8": "b", "int16": "h", "int32": "i", "int64": "q"},
+    **{"uint8": "B", "uint16": "H", "uint32": "I", "uint64": "Q"},
+}
+
+
+def pack(values: Sequence[Any], dtype: str) -> bytes:
+    """Little-endian bytes, as both TensorFlow and ONNX store them."""
+    if dtype != "bfloat16":
+        return struct.pack(f"<{len(values)}{_CODES[dtype]}", *values)
+    words = struct.unpack(f"<{len(values)}I", pack(values, "float32"))
+    # The upper half of a float32, rounded to nearest, ties to even.
+    return pack([(w + 0x7FFF + (w >> 16 & 1)) >> 16 & 0xFFFF for w in words], "uint16")
+
+
+def unpack(data: bytes, dtype: str) -> tuple[Any, ...] | None:
+    """The inverse of `pack`; None for other dtypes and for a broken length."""
+    if dtype == "bfloat16":
+        halves = unpack(data, "uint16")
+        return halves and unpack(pack([half << 16 for half in halves], "uint32"), "float32")
+    code = _CODES.get(dtype)
+    if code is None:
+        return None
+    count, rest = divmod(len(data), struct.calcsize("<" + code))
+    return None if rest else struct.unpack(f"<{count}{code}", data)
+
+
+def rounded(value: float, dtype: str) -> float | None:
+    """`value` in a float dtype, or None if it would become zero or infinite."""
+    try:
+        (result,) = unpack(pack([float(value)], dtype), dtype) or ()
+    except OverflowError:
+        return None
+    lost = (result == 0) != (value == 0) or math.isinf(result) != math.isinf(value)
+    return None if lost else float(result)
+
+
+def converted(value: Any, dtype: str) -> Any:
+    """`value` as an element of `dtype`, or None if it is not one."""
+    if isinstance(value, bool | str):
+        return value if dtype == ("bool" if isinstance(value, bool) else "string") else None
+    if dtype in FLOATS:
+        return rounded(value, dtype)
+    if dtype not in INTEGERS or not math.isfinite(value) or value != int(value):
+        return None
+    try:
+        pack([int(value)], dtype)
+    except struct.error:
+        return None
+    return int(value)
