@@ -1,0 +1,10 @@
+"""Bounds on rule files, far above real use, so that no file can hang or crash the loader."""
+
+FILE_BYTES = 1 << 20
+NESTING = 100
+"""Of one expression, counting the patterns that it calls."""
+IMPORT_DEPTH = 50
+INLINED_SIZE = 20_000
+"""Terms in one rule, pattern or op, with every call written out."""
+INLINED_SIZE_OF_FILE = 200_000
+CHAIN_OPERANDS = 6

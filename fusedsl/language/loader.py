@@ -1,0 +1,128 @@
+"""Finding rule files, following their imports, and gathering their rules."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+from fusedsl import files
+from fusedsl.errors import FuseError
+from fusedsl.graph.protocol import Dialect
+from fusedsl.language import limits
+from fusedsl.language.checker import check
+from fusedsl.language.names import Module, defined_twice, suggestion
+from fusedsl.language.parser import parse
+from fusedsl.language.rules import Rule
+from fusedsl.language.source import Diagnostic, RuleError, Source
+from fusedsl.language.syntax import Constant, Name
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel has the library inside the package; a checkout has it alongside.
+BUNDLED = (
+    _PACKAGE / "patterns" if (_PACKAGE / "patterns").is_dir() else _PACKAGE.parent / "patterns"
+)
+_TOO_LARGE = "1 MB, the limit for a rule file"
+
+
+def rule_files(path: Path) -> list[Path]:
+    """`path` itself, or the rule files under it, hidden ones aside."""
+    with files.explaining("read", path):
+        if not path.is_dir():
+            return [path]
+        found = [
+            file
+            for file in sorted(path.rglob("*.[fF][uU][sS][eE]"))
+            if not any(part.startswith(".") for part in file.relative_to(path).parts)
+            and not file.is_dir()
+        ]
+    if not found:
+        raise FuseError(f"{path}: the folder holds no .fuse files")
+    return found
+
+
+class Loader:
+    """Reads each file once. The first of `dialects` is the default."""
+
+    def __init__(self, dialects: Mapping[str, Callable[[], Dialect]]) -> None:
+        self._dialects = dialects
+        self._errors: list[Diagnostic] = []
+        self._loaded: dict[str, tuple[Module, list[Rule]] | None] = {}
+        self._open: dict[str, str] = {}
+
+    def load_files(self, paths: Iterable[Path]) -> list[Rule]:
+        loaded = (self._file(path) for path in paths)
+        return self._finish(rule for each in loaded if each for rule in each[1])
+
+    def load_text(self, text: str, name: str) -> list[Rule]:
+        if len(text) > limits.FILE_BYTES:
+            raise FuseError(f"{name}: the text is larger than {_TOO_LARGE}")
+        loaded = self._text(text, name, Path())
+        return self._finish(loaded[1] if loaded else [])
+
+    def _finish(self, rules: Iterable[Rule]) -> list[Rule]:
+        unique: dict[tuple[str, str], Rule] = {}
+        for rule in rules:
+            first = unique.setdefault((rule.name, rule.dialect), rule)
+            if first is not rule:
+                self._errors.append(
+                    defined_twice(Name(rule.span, rule.name), first.span, "defined")
+                )
+        if self._errors:
+            raise RuleError(self._errors)
+        return [unique[key] for key in sorted(unique)]
+
+    def _file(self, path: Path) -> tuple[Module, list[Rule]] | None:
+        key = os.path.realpath(path)
+        if key not in self._loaded:
+            text = files.decode(files.read_bytes(path, limits.FILE_BYTES, _TOO_LARGE))
+            self._open[key] = str(path)
+            self._loaded[key] = self._text(text, str(path), path.parent)
+            del self._open[key]
+        return self._loaded[key]
+
+    def _text(self, text: str, name: str, folder: Path) -> tuple[Module, list[Rule]] | None:
+        """None if the file is too broken for its names to be known."""
+        try:
+            file = parse(Source(name, re.sub("\r\n?", "\n", text.removeprefix("\ufeff")) + "\n"))
+        except RuleError as error:
+            self._errors += error.diagnostics
+            return None
+        if file.dialect and file.dialect.text not in self._dialects:
+            span, wanted = file.dialect
+            help = suggestion(wanted, self._dialects) or f"there are {', '.join(self._dialects)}"
+            self._errors.append(Diagnostic(span, f"`{wanted}` is not a dialect", help))
+            return None
+        dialect = file.dialect.text if file.dialect else next(iter(self._dialects))
+        module = Module(self._dialects[dialect]())
+        imported = [self._import(path, folder, module) for path in file.imports]
+        return (module, check(file.items, module, self._errors)) if all(imported) else None
+
+    def _import(self, written: Constant, folder: Path, into: Module) -> bool:
+        def refuse(message: str, help: str = "") -> bool:
+            self._errors.append(Diagnostic(written.span, message, help))
+            return False
+
+        beside, bundled = folder / written.value, BUNDLED / written.value
+        path = next((path for path in (beside, bundled) if os.path.isfile(path)), None)
+        if path is None:
+            known = [file.relative_to(BUNDLED).as_posix() for file in rule_files(BUNDLED)]
+            help = suggestion(written.value, [*known, *(f.name for f in folder.glob("*.fuse"))])
+            help = help or "imports are looked for beside this file, then in the bundled library"
+            return refuse(f"cannot find `{written.value}`", help)
+        if (key := os.path.realpath(path)) in self._open:
+            cycle = [*list(self._open.values())[list(self._open).index(key) :], str(path)]
+            help = "move what they share into a file of its own"
+            return refuse(f"import cycle: {' imports '.join(cycle)}", help)
+        if len(self._open) > limits.IMPORT_DEPTH:
+            return refuse(f"imports are nested more than {limits.IMPORT_DEPTH} deep")
+        loaded = self._file(path)
+        if loaded is None:
+            return False
+        theirs, ours = loaded[0].dialect.name, into.dialect.name
+        if theirs != ours:
+            return refuse(f"`{written.value}` is written for {theirs}, and this file for {ours}")
+        for name, definitions in loaded[0].definitions.items():
+            into.definitions[name] = list(
+                dict.fromkeys(into.definitions.get(name, []) + definitions)
+            )
+        return True

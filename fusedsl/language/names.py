@@ -1,0 +1,88 @@
+"""Names: those that a file can call, and those that a block can use."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from fusedsl.errors import nearest
+from fusedsl.graph.protocol import Dialect
+from fusedsl.language.source import Diagnostic, Span
+from fusedsl.language.syntax import Item, Name
+from fusedsl.language.terms import Op, Reference, Term
+
+
+@dataclass(eq=False, slots=True)
+class Definition:
+    """A pattern or op, with the file whose names it uses."""
+
+    item: Item
+    module: "Module"
+    op: Op | None = None
+    size: int = 0
+    depth: int = 0
+    """Both with its calls written out."""
+    broken: bool = False
+    """Whether it is recursive or too large, and so must not be inlined."""
+
+
+@dataclass(eq=False, slots=True)
+class Module:
+    dialect: Dialect
+    definitions: dict[str, list[Definition]] = field(default_factory=dict)
+    """A name has several if two imports bring it, which is only an error if it is used."""
+
+    def lookup(self, name: str) -> Definition | None:
+        return self.definitions[name][0] if name in self.definitions else None
+
+
+def defined_twice(name: Name, first: Span, verb: str = "declared") -> Diagnostic:
+    where = f"on line {first.line}" if first.source is name.span.source else f"at {first.place}"
+    return Diagnostic(name.span, f"`{name.text}` is {verb} twice", f"it is first {verb} {where}")
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    guess = nearest(name, known)
+    return f"did you mean `{guess}`?" if guess else ""
+
+
+class Scope:
+    """The names of one block, and which of them have been used."""
+
+    def __init__(self, module: Module, errors: list[Diagnostic]) -> None:
+        self.module = module
+        self.errors = errors
+        self.terms: dict[str, Term] = {}
+        self.places: dict[str, Span] = {}
+        self.used: set[str] = set()
+        self.later: dict[str, Span] = {}
+        """Names that a line further down assigns."""
+        self.references: dict[str, Reference] = {}
+        self.matched: Scope | None = None
+        """In `replace`, the scope of `match`, whose labels can be asked for their facts."""
+
+    def define(self, name: Name, term: Term) -> None:
+        if name.text in self.terms:
+            self.errors.append(defined_twice(name, self.places[name.text]))
+            return
+        self.terms[name.text], self.places[name.text] = term, name.span
+        if name.text in self.references:
+            self.references[name.text].parts = (term,)
+
+    def report_undeclared(self, name: Name, other_names: Iterable[str]) -> None:
+        places = self.later | self.places
+        guess = nearest(name.text, [*places, *other_names])
+        if self.matched and name.text in self.matched.terms:
+            message = f"`{name.text}` is inside the match, and fusing removes it"
+            help = "`replace` builds on inputs and captured constants"
+        else:
+            message = f"`{name.text}` is not declared"
+            help = "declare it with `input` or `const`, or assign it"
+        if guess and "declared" in message:
+            self.used.add(guess)  # one slip should not cause two errors
+            line = f", declared on line {places[guess].line}" if guess in places else ""
+            help = f"did you mean `{guess}`{line}?"
+        self.errors.append(Diagnostic(name.span, message, help))
+
+    def report_unused(self, exempt: Iterable[str] = ()) -> None:
+        for name in self.terms.keys() - self.used - set(exempt):
+            help = "use it or remove it; `_` skips a result"
+            self.errors.append(Diagnostic(self.places[name], f"`{name}` is never used", help))

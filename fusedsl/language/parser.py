@@ -1,0 +1,231 @@
+"""Text to syntax tree, with Lark."""
+
+import json
+import threading
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from lark import Lark, Token, Transformer, UnexpectedInput
+
+from fusedsl.language import limits
+from fusedsl.language.source import Diagnostic, RuleError, Source, Span
+from fusedsl.language.syntax import (
+    Assignment,
+    Call,
+    Clause,
+    Constant,
+    Count,
+    Declaration,
+    Expression,
+    File,
+    Form,
+    Item,
+    Name,
+)
+from fusedsl.language.syntax_errors import explain_syntax_error
+
+GRAMMAR = Path(__file__).with_name("grammar.lark")
+
+
+def parse(source: Source) -> File:
+    """`source.text` must end with a line break, and hold no carriage returns."""
+    parser, builder = _parser()
+    builder.source, builder.open_brackets = source, []
+    try:
+        file: Any = parser.parse(source.text)
+    except UnexpectedInput as error:
+        raise RuleError([explain_syntax_error(error, source, builder.open_brackets)]) from None
+    assert isinstance(file, File)
+    return file
+
+
+@cache
+def _parser() -> tuple[Lark, "_Builder"]:
+    builder = _Builder()
+    hooks: dict[str, Any] = {"transformer": builder, "postlex": builder}
+    return Lark(GRAMMAR.read_text("utf-8"), parser="lalr", **hooks), builder
+
+
+def _refuse(span: Span, message: str, help: str = "") -> RuleError:
+    return RuleError([Diagnostic(span, message, help)])
+
+
+class _Builder(Transformer[Token, File], threading.local):
+    """Builds the tree while Lark parses: one method for each rule of the grammar."""
+
+    source: Source
+    open_brackets: list[Token]
+    always_accept = ()
+
+    def process(self, tokens: Iterator[Token]) -> Iterator[Token]:
+        """Lark's post-lexer hook: drop line breaks inside brackets."""
+        brackets = self.open_brackets
+        for token in tokens:
+            if token.type in ("LPAR", "LSQB"):
+                brackets.append(token)
+                if len(brackets) > limits.NESTING:
+                    message = f"brackets are nested more than {limits.NESTING} deep"
+                    raise _refuse(self._span(token), message, "give some of the parts a name")
+            if token.type != "_NL" or not brackets:
+                yield token
+            if token.type in ("RPAR", "RSQB"):
+                brackets.pop()
+
+    def _span(self, token: Any) -> Span:
+        return Span(self.source, token.start_pos, token.end_pos)
+
+    def _between(self, first: Any, last: Any) -> Span:
+        return Span(self.source, first.start_pos, last.end_pos)
+
+    # Items
+
+    def start(self, items: list[Any]) -> File:
+        for late in (item for item in items[1:] if isinstance(item, Name)):
+            raise _refuse(late.span, "`dialect` must be the first item of its file")
+        return File(
+            items[0] if items and isinstance(items[0], Name) else None,
+            tuple(item for item in items if isinstance(item, Constant)),
+            tuple(item for item in items if isinstance(item, Item)),
+        )
+
+    def dialect(self, parts: list[Any]) -> Any:
+        return parts[0]
+
+    import_ = dialect
+
+    def short_pattern(self, parts: list[Any]) -> Item:
+        name, parameters, value = parts
+        return Item("pattern", name, (parameters, self.returns([value])))
+
+    def long_pattern(self, parts: list[Any]) -> Item:
+        name, *entries = parts
+        lines = tuple(entry for entry in entries if isinstance(entry, Assignment))
+        clauses = (entry for entry in entries if isinstance(entry, Clause))
+        return Item("pattern", name, (*clauses, Clause(name.span, "match", lines)))
+
+    def op(self, parts: list[Any]) -> Item:
+        return Item("op", parts[0], tuple(parts[1:]))
+
+    def rule(self, parts: list[Any]) -> Item:
+        return Item("rule", parts[0], tuple(parts[1:]))
+
+    # Clauses
+
+    def _led_by_keyword(self, parts: list[Any]) -> Clause:
+        return Clause(self._span(parts[0]), str(parts[0]), tuple(parts[1:]))
+
+    attributes = body = domain = network = scope = exclude = _led_by_keyword
+    inputs = outputs = captures = match = where = replace = _led_by_keyword
+
+    def ports(self, parts: list[Any]) -> Clause:
+        return Clause(self._span(parts[0]), "input", tuple(parts[1:-1]))
+
+    def parameters(self, parts: list[Any]) -> Clause:
+        return self.ports([parts[0], *map(Declaration, parts[1:-1]), parts[-1]])
+
+    def results(self, names: list[Name]) -> Clause:
+        return Clause(names[0].span, "output", tuple(map(Declaration, names)))
+
+    def returns(self, values: list[Expression]) -> Clause:
+        return Clause(values[0].span, "return", tuple(values))
+
+    def count(self, parts: list[Any]) -> Clause:
+        keyword, ops, comparison, number = parts
+        count = Count(ops, " ".join(comparison.split()), self.number([number]))
+        return Clause(self._between(keyword, number), "count", (count,))
+
+    def counted(self, names: list[Name]) -> tuple[Name, ...]:
+        return tuple(names)
+
+    def declaration(self, parts: list[Any]) -> Declaration:
+        return Declaration(parts[0], parts[1] is not None, *parts[2:])
+
+    capture = declaration
+
+    def attribute(self, parts: list[Any]) -> Declaration:
+        return Declaration(parts[0], False, parts[1], parts[2])
+
+    def assignment(self, parts: list[Any]) -> Assignment:
+        return Assignment(tuple(p if isinstance(p, Name) else None for p in parts[:-1]), parts[-1])
+
+    # Expressions
+
+    def alternatives(self, options: list[Expression]) -> Form:
+        return Form(options[0].span.to(options[-1].span), "|", tuple(options))
+
+    def conditional(self, parts: list[Expression]) -> Form:
+        return Form(parts[0].span.to(parts[-1].span), "if", tuple(parts))
+
+    def binary(self, parts: list[Any]) -> Form:
+        left, operator, right = parts
+        return Form(left.span.to(right.span), " ".join(operator.split()), (left, right))
+
+    def prefix(self, parts: list[Any]) -> Expression:
+        operator, operand = parts
+        span = self._span(operator).to(operand.span)
+        is_number = isinstance(operand, Constant) and type(operand.value) in (int, float)
+        if operator == "~" and not is_number:
+            raise _refuse(span, "`~` goes before a number", "write it like `~0.7978846`")
+        if operator == "~":
+            return Constant(span, operand.value, approximate=True)
+        if operator == "-" and is_number:
+            return Constant(span, -operand.value, operand.approximate)
+        return Form(span, "neg" if operator == "-" else "not", (operand,))
+
+    def call(self, parts: list[Any]) -> Call:
+        callee, _, *arguments, closing = parts
+        operands: list[Expression] = []
+        keywords: list[tuple[Name, Expression]] = []
+        for argument in arguments:
+            if type(argument) is tuple:
+                keywords.append(argument)
+            elif keywords:
+                raise _refuse(argument.span, "an operand follows an attribute", "operands go first")
+            else:
+                operands.append(argument)
+        return Call(callee.span.to(self._span(closing)), callee, tuple(operands), tuple(keywords))
+
+    def keyword(self, parts: list[Any]) -> tuple[Any, ...]:
+        return tuple(parts)
+
+    def brackets(self, parts: list[Any]) -> Form:
+        return Form(self._between(parts[0], parts[-1]), "()", (parts[1],))
+
+    def list_(self, parts: list[Any]) -> Form:
+        return Form(self._between(parts[0], parts[-1]), "list", tuple(parts[1:-1]))
+
+    def index(self, parts: list[Any]) -> Form:
+        return Form(parts[0].span.to(self._span(parts[-1])), "index", (parts[0], parts[2]))
+
+    def slice_(self, parts: list[Any]) -> Form:
+        subject, _, start, stop, closing = parts
+        span = subject.span.to(self._span(closing))
+        bounds = start or Constant(span, 0), stop or Constant(span, 2**63 - 1)
+        return Form(span, "slice", (subject, *bounds))
+
+    def name(self, parts: list[Token]) -> Name:
+        return Name(self._span(parts[0]), parts[0].value)
+
+    def blank(self, parts: list[Token]) -> Form:
+        return Form(self._span(parts[0]), "_")
+
+    def boolean(self, parts: list[Token]) -> Constant:
+        return Constant(self._span(parts[0]), parts[0] == "true")
+
+    def number(self, parts: list[Token]) -> Constant:
+        span, text = self._span(parts[0]), parts[0].value
+        if text.isdigit() and (len(text) > 20 or int(text) >= 2**64):
+            raise _refuse(span, "this integer does not fit in 64 bits")
+        return Constant(span, int(text) if text.isdigit() else float(text))
+
+    def string(self, parts: list[Token]) -> Constant:
+        span = self._span(parts[0])
+        try:
+            value = json.loads(parts[0], strict=False)
+            value.encode()
+        except ValueError:
+            help = r"write `\\` for a backslash; paths take `/` on every system"
+            raise _refuse(span, "this string has an escape that means nothing", help) from None
+        return Constant(span, value)

@@ -1,0 +1,195 @@
+"""Checking one rule."""
+
+from collections.abc import Iterator, Sequence
+
+from fusedsl.graph.order import postorder
+from fusedsl.graph.schema import FLOW_ROLES
+from fusedsl.language import analysis
+from fusedsl.language.inliner import Inliner, Mode
+from fusedsl.language.names import Module, Scope, defined_twice, suggestion
+from fusedsl.language.rules import Rule, RuleOutput, ScopeCondition
+from fusedsl.language.syntax import Declaration, Item, Name
+from fusedsl.language.terms import (
+    Blank,
+    Choice,
+    Formula,
+    Guarded,
+    Operation,
+    Output,
+    Reference,
+    Term,
+    Variable,
+    inner_terms,
+    reachable,
+)
+
+_NEEDED = {
+    "output": "name the tensors that the fused op gives",
+    "match": "counts alone cannot tell a scope from one that computes something else",
+    "replace": "say what to build in place of the match",
+}
+
+
+def expect_once(item: Item, keywords: Sequence[str], inliner: Inliner) -> None:
+    for keyword in keywords:
+        first, *others = [c.span for c in item.clauses if c.keyword == keyword] or [item.name.span]
+        inliner.errors += (defined_twice(Name(span, keyword), first, "given") for span in others)
+
+
+def check_rule(item: Item, module: Module, inliner: Inliner) -> Rule | None:
+    errors_before = len(inliner.errors)
+    expect_once(item, ("network", "scope", "match", "replace"), inliner)
+    conditions = tuple(_scope_conditions(item, module, inliner))
+    missing = [key for key in _NEEDED if not any(c.keyword == key for c in item.clauses)]
+    for keyword in missing:
+        inliner.wrong(item.name.span, f"`{item.name.text}` has no `{keyword}`", _NEEDED[keyword])
+    if missing:
+        return None
+
+    matched, built = Scope(module, inliner.errors), Scope(module, inliner.errors)
+    inputs = tuple(inliner.declare(matched, each) for each in item.entries("input"))
+    variables = (*inputs, *(inliner.declare(matched, each) for each in item.entries("const")))
+    built.terms, built.places, built.matched = dict(matched.terms), dict(matched.places), matched
+    inliner.block(item.entries("match"), matched, Mode.MATCH)
+    guards = inliner.conditions(item.entries("where"), matched)
+    inliner.block(item.entries("replace"), built, Mode.BUILD)
+    outputs = tuple(_outputs(item.entries("output"), matched, built, inliner))
+    inliner.errors += analysis.reference_errors(inliner.references, module.dialect)
+    output_names = [output.name for output in outputs]
+    matched.used |= built.used & {variable.name for variable in variables}
+    matched.report_unused(exempt=output_names)
+    built.report_unused(exempt=[*output_names, *(variable.name for variable in variables)])
+    if len(inliner.errors) == errors_before:
+        _check_bindings(outputs, guards, matched, inliner)
+    building = _built_operations(outputs)
+    for term in building:
+        if not term.declared and module.dialect.revisions(term.ops[0])[-1].role in FLOW_ROLES:
+            help = "a loop or branch can be built in the `body` of an op"
+            inliner.wrong(term.span, f"`replace` cannot build {term.ops[0]}", help)
+    if len(inliner.errors) > errors_before:
+        return None
+
+    operations = [*building, *reachable(output.matched for output in outputs)]
+    declared = (term.declared for term in operations if isinstance(term, Operation))
+    return Rule(
+        name=item.name.text,
+        span=item.name.span,
+        dialect=module.dialect.name,
+        network=next((str(text.value) for text in item.entries("network")), None),
+        scope=next((str(text.value).strip("/") for text in item.entries("scope")), None),
+        conditions=conditions,
+        inputs=inputs,
+        outputs=outputs,
+        guards=guards,
+        labels={term: name for name, term in reversed(matched.terms.items())},
+        op=_main_op(building, outputs) or module.dialect.identity_op,
+        declared_ops=tuple(dict.fromkeys(op for op in declared if op)),
+    )
+
+
+def _scope_conditions(item: Item, module: Module, inliner: Inliner) -> Iterator[ScopeCondition]:
+    def op_key(name: Name) -> str:
+        definition = module.lookup(name.text)
+        if definition and definition.op:
+            return definition.op.schema.key
+        if not module.dialect.revisions(name.text):
+            help = suggestion(name.text, module.dialect.op_names())
+            inliner.wrong(name.span, f"`{name.text}` is not a known op", help)
+        return name.text
+
+    for text in item.entries("scope"):
+        if not all(text.value.strip("/").split("/")):
+            inliner.wrong(text.span, "a scope's path cannot have an empty segment")
+    for clause in item.clauses:
+        if clause.keyword in ("count", "exclude") and not item.entries("scope"):
+            help = 'add a line like `scope "name"`'
+            inliner.wrong(clause.span, f"`{clause.keyword}` needs a scope to look in", help)
+        if clause.keyword == "exclude":
+            yield from (ScopeCondition(n.span, (op_key(n),), "exclude", 0) for n in clause.entries)
+        elif clause.keyword == "count":
+            names, comparison, number = clause.entries[0]
+            if not isinstance(number.value, int):
+                inliner.wrong(number.span, "a count is a whole number")
+            elif comparison == "multiple of" and not number.value:
+                inliner.wrong(number.span, "nothing is a multiple of 0", "write `== 0`")
+            ops = tuple(dict.fromkeys(map(op_key, names)))
+            yield ScopeCondition(clause.span, ops, comparison, number.value)
+
+
+def _outputs(
+    declarations: Sequence[Declaration], matched: Scope, built: Scope, inliner: Inliner
+) -> Iterator[RuleOutput]:
+    seen: dict[str, Name] = {}
+    for name, optional, _, _ in declarations:
+        if seen.setdefault(name.text, name) is not name:
+            inliner.errors.append(defined_twice(name, seen[name.text].span))
+            continue
+        sides = []
+        for keyword, scope in (("match", matched), ("replace", built)):
+            if name.text in scope.later:
+                sides.append(scope.terms[name.text])
+                continue
+            help = suggestion(name.text, scope.later)
+            sides.append(
+                inliner.wrong(name.span, f"`{keyword}` does not assign `{name.text}`", help)
+            )
+            scope.used.update(scope.later)
+        if isinstance(sides[1], Blank):
+            inliner.wrong(sides[1].span, f"`{name.text}` needs a value, not `_`")
+        yield RuleOutput(name.text, optional, *sides)
+
+
+def _check_bindings(
+    outputs: Sequence[RuleOutput], guards: Sequence[Term], matched: Scope, inliner: Inliner
+) -> None:
+    """Every name is tied to the graph, and what is needed is bound in every alternative."""
+    pattern = set(reachable(output.matched for output in outputs))
+    for name, term in matched.terms.items():
+        if term not in pattern and not isinstance(term, Output):
+            help = "only what an output is computed from is matched"
+            inliner.wrong(matched.places[name], f"`{name}` is not used in the match", help)
+    for output in outputs:
+        heads = postorder([output.matched], lambda t: t.parts if _is_wrapper(t) else ())
+        if not all(_is_wrapper(head) or isinstance(head, Operation | Output) for head in heads):
+            message = f"`{output.name}` must be computed by an op, in every alternative"
+            inliner.wrong(matched.places[output.name], message)
+    for term in pattern:
+        for value in term.attributes.values() if isinstance(term, Operation) else ():
+            options = [t for t in reachable([value]) if isinstance(t, Choice)]
+            if any(isinstance(t, Variable) for t in reachable(options)):
+                inliner.wrong(value.span, "alternatives of an attribute must be literals")
+
+    required = [output.matched for output in outputs if not output.optional]
+    certain = analysis.always_bound(required)
+    for output in outputs:
+        bound = certain | analysis.always_bound([output.matched]) if output.optional else certain
+        needs = [output.built, *guards] if not (required and output.optional) else [output.built]
+        for term in postorder(needs, lambda t: () if t in pattern else inner_terms(t)):
+            needed = isinstance(term, Variable) and not term.optional
+            needed |= not isinstance(term, Variable) and term.type == "tensor"
+            if term in pattern and term not in bound and needed:
+                name = next((k for k, v in matched.terms.items() if v is term), term.span.text)
+                help = f"use it in every alternative, or declare it optional: `{name}?`"
+                place = matched.places.get(name, term.span)
+                message = f"`{name}` is needed, but some alternative leaves it unbound"
+                inliner.wrong(place, message, help if isinstance(term, Variable) else "")
+
+
+def _is_wrapper(term: Term) -> bool:
+    return isinstance(term, Choice | Guarded | Reference)
+
+
+def _built_operations(outputs: Sequence[RuleOutput]) -> list[Operation]:
+    roots = (output.built for output in outputs)
+    terms = postorder(roots, lambda term: () if isinstance(term, Formula) else term.parts)
+    return [term for term in terms if isinstance(term, Operation)]
+
+
+def _main_op(building: Sequence[Operation], outputs: Sequence[RuleOutput]) -> str | None:
+    declared = [term.declared.schema.name for term in building if term.declared]
+    if declared:
+        return declared[-1]
+    # Otherwise the op that does the most, going by what it is given.
+    last_first = reversed(_built_operations(outputs[:1]))
+    main = max(last_first, key=lambda term: len(inner_terms(term)), default=None)
+    return main.ops[0] if main else None

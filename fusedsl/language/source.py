@@ -1,0 +1,79 @@
+"""Places in rule files, and errors that point at them."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from fusedsl.errors import FuseError, printable
+
+_MOST_SHOWN = 50
+_WIDEST_LINE = 160
+
+
+class Source(NamedTuple):
+    name: str
+    text: str
+
+
+class Span(NamedTuple):
+    source: Source
+    start: int
+    end: int
+
+    @property
+    def line(self) -> int:
+        return self.source.text.count("\n", 0, self.start) + 1
+
+    @property
+    def column(self) -> int:
+        return self.start - self.source.text.rfind("\n", 0, self.start)
+
+    @property
+    def place(self) -> str:
+        return f"{self.source.name}:{self.line}"
+
+    @property
+    def text(self) -> str:
+        """The source text, on one line and without comments at the ends of its lines."""
+        lines = self.source.text[self.start : self.end].split("\n")
+        code = [line if '"' in line else line.partition("#")[0] for line in lines]
+        return " ".join(line.strip() for line in code)
+
+    def to(self, last: "Span") -> "Span":
+        return Span(self.source, self.start, last.end)
+
+
+class Diagnostic(NamedTuple):
+    span: Span
+    message: str
+    help: str = ""
+
+    def render(self) -> str:
+        span = self.span
+        number, before = str(span.line), span.column - 1
+        line = span.source.text[span.start - before :].partition("\n")[0]
+        skipped = max(0, before - _WIDEST_LINE // 2) if len(line) > _WIDEST_LINE else 0
+        line, before = line[skipped : skipped + _WIDEST_LINE], before - skipped
+        lead, marked = _shown(line[:before]), _shown(line[before:][: span.end - span.start])
+        margin = " " * len(number)
+        lines = [
+            printable(f"{span.place}:{span.column}: error: {self.message}"),
+            f"{margin} |",
+            f"{number} | {_shown(line)}".rstrip(),
+            f"{margin} | {' ' * len(lead)}{'^' * max(1, len(marked))}",
+        ]
+        return "\n".join(lines + [printable(f"{margin} = help: {self.help}")] * bool(self.help))
+
+
+def _shown(text: str) -> str:
+    return printable(text.replace("\t", "    "))
+
+
+class RuleError(FuseError):
+    """Mistakes in rule files, in source order."""
+
+    def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
+        unique = {(d.span.source.name, d.span.start, d.message): d for d in diagnostics}
+        self.diagnostics = [unique[key] for key in sorted(unique)]
+        shown = [diagnostic.render() for diagnostic in self.diagnostics[:_MOST_SHOWN]]
+        hidden = len(self.diagnostics) - len(shown)
+        super().__init__("\n\n".join(shown + [f"... and {hidden} more errors"] * bool(hidden)))

@@ -1,0 +1,91 @@
+"""The syntax tree of a rule file."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from fusedsl.language.source import Span
+
+
+class Name(NamedTuple):
+    span: Span
+    text: str
+
+
+class Constant(NamedTuple):
+    span: Span
+    value: Any
+    approximate: bool = False
+
+
+class Call(NamedTuple):
+    span: Span
+    callee: Name
+    operands: tuple["Expression", ...]
+    keywords: tuple[tuple[Name, "Expression"], ...]
+
+
+class Form(NamedTuple):
+    """Any other expression: `_`, an operator, `|`, `if`, brackets, a list, an index or a slice."""
+
+    span: Span
+    operator: str
+    parts: tuple["Expression", ...] = ()
+
+
+Expression = Name | Constant | Call | Form
+
+
+class Assignment(NamedTuple):
+    targets: tuple[Name | None, ...]
+    value: Expression
+
+
+class Declaration(NamedTuple):
+    name: Name
+    optional: bool = False
+    type: Name | None = None
+    default: Expression | None = None
+
+
+class Count(NamedTuple):
+    ops: tuple[Name, ...]
+    comparison: str
+    number: Constant
+
+
+class Clause(NamedTuple):
+    """One entry of a block, such as `input x, y` or `match { ... }`."""
+
+    span: Span
+    keyword: str
+    entries: tuple[Any, ...]
+
+
+class Item(NamedTuple):
+    """A `pattern`, `op` or `rule`. Parameters, ports and results are clauses like any other."""
+
+    kind: str
+    name: Name
+    clauses: tuple[Clause, ...]
+
+    def entries(self, keyword: str) -> list[Any]:
+        return [e for clause in self.clauses if clause.keyword == keyword for e in clause.entries]
+
+    def expressions(self) -> Iterator[Expression]:
+        for clause in self.clauses:
+            if clause.keyword in ("where", "return"):
+                yield from clause.entries
+            else:
+                yield from (e.value for e in clause.entries if isinstance(e, Assignment))
+
+
+class File(NamedTuple):
+    dialect: Name | None
+    imports: tuple[Constant, ...]
+    items: tuple[Item, ...]
+
+
+def parts_of(expression: Expression) -> tuple[Expression, ...]:
+    if isinstance(expression, Call):
+        return expression.operands + tuple(value for _, value in expression.keywords)
+    return expression.parts if isinstance(expression, Form) else ()

@@ -1,0 +1,114 @@
+"""Terms: expressions with names resolved and patterns inlined.
+
+Terms are compared by identity, so a name that is used twice is one term with two parents.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from fusedsl.graph.order import postorder
+from fusedsl.graph.schema import OpSchema
+from fusedsl.language.source import Span
+
+TENSOR = "tensor"
+ANY = "any"
+"""The type of a pattern's parameter before a call, and of anything already found wrong."""
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Term:
+    span: Span
+    type: str
+    parts: tuple["Term", ...] = ()
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Variable(Term):
+    """An input, a captured constant, or an attribute of the op whose body this is."""
+
+    name: str = ""
+    optional: bool = False
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Literal(Term):
+    value: Any = None
+    approximate: bool = False
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Operation(Term):
+    """A node, standing for its first output. `parts` are its operands."""
+
+    ops: tuple[str, ...] = ()
+    attributes: Mapping[str, Term] = field(default_factory=dict)
+    declared: "Op | None" = None
+    pure: bool = False
+    results: int = 1
+    """How many of its outputs the rule counts on."""
+    is_chain: bool = False
+    """Whether it stands for several nodes that join its operands in any order and grouping."""
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Output(Term):
+    """A later output of the operation in `parts`."""
+
+    port: int = 0
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Choice(Term):
+    decision: object = None
+    """Shared by the results of one `a, b = p | q`, which must all take the same side."""
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Guarded(Term):
+    """The result of a pattern that has a `where`."""
+
+    conditions: tuple[Term, ...] = ()
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Formula(Term):
+    """A value computed from others, as in `where`."""
+
+    operator: str = ""
+
+
+class Conditional(Term):
+    """`parts` are the value if true, the condition, and the value if false."""
+
+
+class Reference(Term):
+    """A name used before its line. `parts` is filled in at that line."""
+
+
+class Blank(Term):
+    """`_`: any attribute value, or an optional operand that is left out."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Op:
+    """A fused op: its prototype and, if it has a body, the terms of its results."""
+
+    schema: OpSchema
+    inputs: tuple[Variable, ...]
+    attributes: tuple[Variable, ...]
+    body: tuple[Term, ...] | None
+
+
+def inner_terms(term: Term) -> tuple[Term, ...]:
+    if isinstance(term, Operation) and term.attributes:
+        return (*term.parts, *term.attributes.values())
+    return term.parts
+
+
+def reachable(roots: Iterable[Term]) -> list[Term]:
+    return postorder(roots, inner_terms)
+
+
+def is_list(term: Term) -> bool:
+    return isinstance(term, Formula) and term.operator == "list"
