@@ -1,0 +1,1 @@
+"""Finding where rules match. Nothing here changes a graph."""

@@ -1,0 +1,202 @@
+"""Near misses: the same search, allowed to overlook differences and asked to report them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fusedsl.graph.equivalence import Equivalence
+from fusedsl.graph.order import postorder
+from fusedsl.graph.protocol import Node, Tensor
+from fusedsl.graph.view import View
+from fusedsl.language.terms import Choice, Operation, Output, Term
+from fusedsl.matching.differences import Difference, Fault, describe
+from fusedsl.matching.match import Step
+from fusedsl.matching.pattern import Pattern, operands
+from fusedsl.matching.search import Exhausted, Search
+from fusedsl.matching.ways import Goal, Way, operand_goals
+
+_EFFORT = 400
+"""Branches tried from one starting point. The likeliest come first."""
+_WIDTH = 6
+_DEPTH = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Miss:
+    root: Tensor
+    nodes: frozenset[str]
+    """The ops that did match."""
+    matched: int
+    wanted: int
+    """Both count the pattern's ops."""
+    faults: int
+    difference: Difference | None
+    """None if the wiring matches."""
+
+    @property
+    def closeness(self) -> float:
+        return self.matched / (self.wanted + self.faults)
+
+
+class _Attempt(NamedTuple):
+    merit: float
+    faults: int
+    steps: tuple[Step, ...]
+
+
+class NearSearch(Search):
+    def __init__(self, view: View, pattern: Pattern, equivalence: Equivalence) -> None:
+        super().__init__(view, pattern, equivalence)
+        self._size: dict[Term, int] = {}
+        """The ops under each vertex, counted as a tree: what giving up there costs."""
+        for term in postorder((output.matched for output in pattern.outputs), operands):
+            below = [self._size.get(part, 0) for part in operands(term)]
+            own = isinstance(term, Operation) + sum(below)
+            self._size[term] = min(below) if isinstance(term, Choice) else own
+
+    def nearest(self, root: Goal, scope: str | None) -> Miss | None:
+        """The closest fit with this output at this tensor."""
+        self._ranked: dict[tuple[Goal, bool], list[tuple[float, Way]]] = {}
+        self._open: set[tuple[Goal, bool]] = set()
+        self._best: _Attempt | None = None
+        with suppress(Exhausted):
+            for _ in self.mappings(root, scope):
+                faults = self._faults()
+                merit = _matched(self.steps) - 1.5 * faults
+                if self._best is None or merit > self._best.merit or not faults:
+                    self._best = _Attempt(merit, faults, tuple(self.steps))
+                if not faults:
+                    break
+        return self._best and self._report(root, self._best)
+
+    def initialize(self) -> None:
+        super().initialize()
+        self.fuel = _EFFORT
+
+    def semantic_feasibility(self, G1_node: object, G2_node: object) -> bool:
+        return self._best is None or self._faults() <= self._best.faults
+
+    def overlook(self, term: Term, tensor: Tensor) -> bool:
+        self.steps.append(Step(term, tensor, Way(fault=Fault.CONFLICT)))
+        return True
+
+    def options(self, goal: Goal) -> Sequence[Way]:
+        ways = self.ways.viable(goal)
+        if not ways:
+            ranked = self._rank_ways(goal, True, 0)
+            return [way for cost, way in ranked[:_WIDTH] if cost <= 2 * ranked[0][0] + 1]
+        if isinstance(goal[0], Operation) and len(ways) == 1:
+            # Operands that fit either way round may still be exchanged; only their names tell.
+            others = (w for w in _exchanged(ways[0]) if all(map(self.ways.viable, w.goals)))
+            return [*ways, *others]
+        return ways
+
+    def _places(self, term: Term) -> Iterator[Tensor]:
+        """Only places that fit: a further output that is missing is reported as such."""
+        fitting = [t for t in super()._places(term) if self.ways.viable((term, t))]
+        optional = any(o.matched is term and o.optional for o in self.pattern.outputs)
+        return iter(fitting if fitting or optional else list(super()._places(term))[:_WIDTH])
+
+    def _faults(self) -> int:
+        return sum(1 for step in self.steps if step.way and step.way.fault)
+
+    def _rank_ways(self, goal: Goal, may_err: bool, depth: int) -> list[tuple[float, Way]]:
+        """Ways that fit badly, cheapest first. Looking ahead allows one wrong op on each path."""
+        key = goal, may_err
+        if key not in self._ranked:
+            term, tensor = goal
+            ranked = self._ranked[key] = [(1.5 + self._size[term], Way(fault=Fault.DIFFERS))]
+            ways = self.ways.local(term, tensor)
+            costs = []
+            for way in [*ways, *(self._doubtful(term, tensor, ways) if may_err else ())]:
+                below = (self._cost(g, may_err and not way.fault, depth + 1) for g in way.goals)
+                costs.append((sum(below) + bool(way.fault), way))
+            if ways:
+                ranked.clear()
+            ranked += costs
+            ranked.sort(key=lambda entry: entry[0])
+        return self._ranked[key]
+
+    def _cost(self, goal: Goal, may_err: bool, depth: int) -> float:
+        if depth > _DEPTH or self.ways.viable(goal):
+            return 0
+        if (goal, may_err) in self._open:
+            return 0  # round a loop
+        self._open.add((goal, may_err))
+        cost = self._rank_ways(goal, may_err, depth)[0][0]
+        self._open.remove((goal, may_err))
+        return cost
+
+    def _doubtful(self, term: Term, tensor: Tensor, exact: Sequence[Way]) -> Iterator[Way]:
+        """Ways that pass over one difference at this vertex, and go on to its operands."""
+        name, port = self.view.source(tensor)
+        node = self.view.nodes[name]
+        if isinstance(term, Output) and not exact:
+            yield Way(((term.parts[0], (name, 0)),), fault=Fault.DIFFERS)
+        if not isinstance(term, Operation):
+            return
+        if len(exact) == 1:
+            yield from _exchanged(exact[0])
+        if term.is_chain:
+            yield from self._broken_chains(term, node)
+        elif not exact:
+            goals = operand_goals(term.parts, node.inputs)
+            goals = goals or [(p, t) for p, t in zip(term.parts, node.inputs, strict=False) if t]
+            way = Way(goals, fault=Fault.DIFFERS)
+            if goals and (node.op in term.ops or len(node.inputs) == len(term.parts)):
+                yield from (way, *(w._replace(fault=way.fault) for w in _exchanged(way)))
+        if not exact and not port and node.inputs and node.inputs[0]:
+            beyond = self.ways.local(term, node.inputs[0])
+            yield from (way._replace(fault=Fault.EXTRA) for way in beyond)
+
+    def _broken_chains(self, term: Operation, root: Node) -> Iterator[Way]:
+        """The chain's ways if any one of the two-operand nodes near its root had its op."""
+        view, suspects = self.view, [(root, 1)]
+        for node, level in suspects:
+            if len(node.inputs) != 2:
+                continue
+            if node.op not in term.ops:
+                for way in self.ways.chain(term, root, pretend=node.name):
+                    if node.name in way.nodes:
+                        yield way._replace(fault=Fault.LINK)
+            elif level < len(term.parts) - 1:
+                suspects += [(view.nodes[view.source(t)[0]], level + 1) for t in node.inputs if t]
+
+    def _report(self, root: Goal, attempt: _Attempt) -> Miss:
+        faulty = [step for step in attempt.steps if step.way and step.way.fault]
+        seen = {step.term for step in attempt.steps}
+        lost = postorder(
+            (step.term for step in faulty),
+            lambda t: (p for p in operands(t)[: 1 if type(t) is Choice else None] if p not in seen),
+        )
+        wanted = sum(map(_op_count, seen.union(lost)))
+        nodes = frozenset(name for step in attempt.steps if step.way for name in step.way.nodes)
+        # One changed node can upset names further on; those are its consequences.
+        faulty.sort(key=lambda step: bool(step.way and step.way.fault is Fault.CONFLICT))
+        difference = (
+            None if not faulty else describe(faulty[0], attempt.steps, self.ways, self.pattern.rule)
+        )
+        return Miss(root[1], nodes, _matched(attempt.steps), wanted, attempt.faults, difference)
+
+
+def _exchanged(way: Way) -> Iterator[Way]:
+    """`way` with two of its operands the other way round."""
+    goals = list(way.goals)
+    for i in range(min(len(goals), 5)):
+        for j in range(i):
+            if goals[i][1] != goals[j][1]:
+                swapped = goals.copy()
+                swapped[i], swapped[j] = (goals[i][0], goals[j][1]), (goals[j][0], goals[i][1])
+                yield way._replace(goals=swapped, fault=Fault.ORDER)
+
+
+def _op_count(term: Term) -> int:
+    if not isinstance(term, Operation):
+        return 0
+    return len(term.parts) - 1 if term.is_chain else 1
+
+
+def _matched(steps: Sequence[Step]) -> int:
+    taken = (step for step in steps if step.way and step.way.nodes)
+    return sum(_op_count(s.term) - bool(s.way and s.way.fault is Fault.LINK) for s in taken)
