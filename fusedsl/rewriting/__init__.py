@@ -1,0 +1,1 @@
+"""From matches to a changed graph: safety, overlaps, replacements and the driver."""

@@ -1,0 +1,99 @@
+"""The record of one graph's rounds, from which the report keeps what is worth telling."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from fusedsl.graph.numbers import rounded
+from fusedsl.graph.protocol import Edit, Tensor
+from fusedsl.graph.view import View
+from fusedsl.matching.refusals import Code, Refusal
+from fusedsl.rewriting.plan import Plan
+from fusedsl.rewriting.results import Fusion
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    fusion: Fusion
+    edit: Edit
+    plan: Plan | None
+    """Kept only on request: it holds on to the graph as it was."""
+
+
+class Ledger:
+    def __init__(self, label: str | None, keep_plans: bool = False) -> None:
+        self.label = label
+        self.done: list[Done] = []
+        self._keep_plans = keep_plans
+        self._refusals: dict[tuple[str, str], Refusal] = {}
+        self._fused: set[tuple[str, str]] = set()
+        self._fused_scopes: set[str] = set()
+        self._taken: dict[str, str] = {}
+        """For each node that a fusion took, the op that it became part of."""
+
+    def refuse(self, refusals: Iterable[Refusal]) -> None:
+        """The first reason stands: later rounds see a graph that the user does not know."""
+        for refusal in sorted(refusals, key=lambda refusal: -refusal.closeness):
+            self._refusals.setdefault((refusal.rule, refusal.where), refusal)
+
+    def record(self, plan: Plan, edit: Edit, view: View) -> None:
+        match, node = plan.match, plan.main
+        new = {added.name for added in plan.nodes} - {name for name, _ in edit.outputs}
+
+        def name(tensor: Tensor | None) -> str:
+            if tensor is None:
+                return ""
+            return f"{tensor[0]}:{tensor[1]}" if tensor[0] in new else view.tensor_name(tensor)
+
+        known = node.schema.attributes
+        fusion = Fusion(
+            *(match.rule.name, node.schema.name, node.name, self.label, match.scope),
+            inputs=tuple(map(name, node.inputs)),
+            outputs=tuple(map(name, edit.outputs)),
+            attrs={
+                k: _tidy(node.attributes[k])
+                for k in known
+                if k in node.attributes and not known[k].derived
+            },
+            replaced=edit.removed,
+        )
+        self.done.append(Done(fusion, edit, plan if self._keep_plans else None))
+        self._fused.add((match.rule.name, match.where))
+        self._taken.update(dict.fromkeys(match.operations, match.rule.op))
+        if match.scope:
+            self._fused_scopes.add(match.scope)
+
+    def has_fused(self, scope: str) -> bool:
+        return scope in self._fused_scopes
+
+    def has_taken(self, name: str) -> bool:
+        return name in self._taken
+
+    def refusals(self) -> Iterator[Refusal]:
+        """Those that still matter. A scope keeps only the rule that came closest."""
+        scopes: set[str] = set()
+        for refusal in sorted(
+            self._refusals.values(), key=lambda r: (r.where, -r.closeness, r.rule)
+        ):
+            if refusal.in_scope:
+                if refusal.where not in scopes and not self.has_fused(refusal.where):
+                    scopes.add(refusal.where)
+                    yield refusal
+            elif (refusal.rule, refusal.where) not in self._fused and not self._is_moot(refusal):
+                yield refusal
+
+    def _is_moot(self, refusal: Refusal) -> bool:
+        """A failed guard is no news where another rule has fused those nodes."""
+        guarded = refusal.code in (Code.GUARD, Code.UNKNOWN_FACT)
+        taken = sum(map(self.has_taken, refusal.nodes))
+        return guarded and 2 * taken > len(refusal.nodes)
+
+
+def _tidy(value: Any) -> Any:
+    """A float32 as the shortest decimal that gives it back: 0.4, not 0.4000000059604645."""
+    if type(value) is tuple:
+        return tuple(map(_tidy, value))
+    if type(value) is not float:
+        return value
+    shorter = (float(f"{value:.{digits}g}") for digits in (6, 7, 8, 9))
+    return next((each for each in shorter if rounded(each, "float32") == value), value)

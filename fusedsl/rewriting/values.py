@@ -1,0 +1,99 @@
+"""Giving a rule's values the types that a new node needs, and refusing those that do not fit."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fusedsl.graph.numbers import FLOATS, converted, rounded
+from fusedsl.graph.protocol import Dialect
+from fusedsl.graph.schema import OpSchema, Port
+from fusedsl.language.source import Span
+from fusedsl.matching.formulas import show
+from fusedsl.matching.refusals import Code, Refused
+
+
+def attribute(value: Any, schema: OpSchema, name: str, span: Span) -> Any:
+    """Every host stores numbers in attributes as float32 or int64."""
+    type_ = schema.attributes[name].type
+    if type_ not in ("float", "floats", "int", "ints"):
+        return value
+    elements, _ = tensor(value, "float32" if type_.startswith("float") else "int64", span)
+    return elements if type_.endswith("s") else elements[0]
+
+
+def tensor(value: Any, dtype: str, span: Span) -> tuple[tuple[Any, ...], tuple[int, ...]]:
+    """The elements of a scalar or nested list, as `dtype`, and its shape."""
+    level, shape = [value], []
+    while level and all(type(each) is tuple and len(each) == len(level[0]) for each in level):
+        shape.append(len(level[0]))
+        level = [element for each in level for element in each]
+    elements = tuple(None if type(each) is tuple else converted(each, dtype) for each in level)
+    if None in elements:
+        raise Refused(Code.VALUE, f"{show(value)} cannot be stored as {dtype}", span=span)
+    return elements, tuple(shape)
+
+
+def natural_dtype(value: Any, dialect: Dialect) -> str:
+    kinds, level = set(), [value]
+    for each in level:
+        level += each if type(each) is tuple else ()
+        kinds.add(type(each))
+    named = (
+        name
+        for kind, name in ((str, "string"), (bool, "bool"), (float, "float32"))
+        if kind in kinds
+    )
+    return next(named, dialect.index_dtype)
+
+
+def constant_dtype(
+    value: Any,
+    captured_as: str | None,
+    port: Port,
+    schema: OpSchema,
+    dtypes: Mapping[str, str],
+    dialect: Dialect,
+) -> str:
+    """The dtype of a constant operand: what the op or its other operands say, else its own."""
+    natural = captured_as or natural_dtype(value, dialect)
+    if schema.declared:
+        follows = not captured_as and natural == "float32" and dtypes.get("") in FLOATS
+        return dtypes[""] if follows else natural
+    decided = port.dtype or dtypes.get(port.type_variable)
+    allowed = schema.allowed_dtypes.get(port.type_variable) or [natural]
+    if decided or natural in allowed:
+        return decided or natural
+    return next((dtype for dtype in ("int32", "int64", "float32") if dtype in allowed), allowed[0])
+
+
+def derive_attributes(
+    schema: OpSchema,
+    ports: Sequence[Port],
+    operand_dtypes: Sequence[str | None],
+    dtypes: dict[str, str],
+    attributes: dict[str, Any],
+) -> None:
+    """Add the attributes that the operands decide, and those that a fused op leaves at default."""
+    for port in schema.inputs:
+        given = [dtype for p, dtype in zip(ports, operand_dtypes, strict=False) if p is port]
+        if port.count_attribute:
+            attributes.setdefault(port.count_attribute, len(given))
+        if port.type_variable in schema.attributes and given:
+            attributes.setdefault(port.type_variable, tuple(given) if port.mixed else given[0])
+    for name, (type_, _, default, _) in schema.attributes.items():
+        if schema.declared and name not in attributes:
+            attributes[name] = _stored(default)
+        elif type_ == "dtype" and default:
+            dtypes.setdefault(name, default)
+
+
+def _stored(default: Any) -> Any:
+    if type(default) is tuple:
+        return tuple(map(_stored, default))
+    return rounded(default, "float32") or default if type(default) is float else default
+
+
+def check_dtypes(schema: OpSchema, dtypes: Mapping[str, str], span: Span) -> None:
+    for variable, dtype in dtypes.items():
+        allowed = schema.allowed_dtypes.get(variable)
+        if allowed and dtype not in allowed:
+            raise Refused(Code.DTYPE, f"{schema.name} does not take {dtype}", span=span)
