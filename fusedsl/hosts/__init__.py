@@ -1,0 +1,1 @@
+"""File formats and runtimes. Only these packages use protobuf, TensorFlow and ONNX."""

@@ -1,0 +1,53 @@
+"""Telling model files apart by their content, since extensions often lie."""
+
+import os
+import re
+from pathlib import Path
+
+from fusedsl import files
+from fusedsl.errors import FuseError
+
+PROTOBUF_LIMIT = 2**31 - 1
+TOO_LARGE = "2 GB, which is protobuf's limit"
+
+_EXPORT = "load it in Keras and call `model.export('folder')` to get a SavedModel"
+_CHECKPOINT = (
+    "a checkpoint, which holds weights but no graph; pass the .meta file beside it,"
+    " or restore it and export a SavedModel"
+)
+_SIGNATURES = {
+    rb"version https://git-lfs": "a Git LFS pointer, not the model; fetch that with `git lfs pull`",
+    rb"\x89HDF\r\n": f"an HDF5 (.h5) Keras file, which holds no graph; {_EXPORT}",
+    rb"PK\x03\x04": f"a zip archive, such as a .keras file, which holds no graph; {_EXPORT}",
+    rb"....TFL3": "a TensorFlow Lite file; pass the SavedModel or frozen graph that it was made from",
+    rb"\x1f\x8b": "a gzip archive; unpack it first",
+    rb"model_checkpoint_path\s*:": _CHECKPOINT,
+    rb"\s*(?i:<!doctype|<html)": "a web page, not a model; the download may have failed",
+}
+_CHECKPOINT_INDEX_END = bytes.fromhex("57fb808b247547db")
+
+
+def read_model_file(path: Path) -> bytes:
+    """The file's bytes, unless it is plainly not a graph."""
+    if not os.path.lexists(path) and os.path.exists(f"{path}.index"):
+        raise FuseError(f"{path}: this is {_CHECKPOINT}")
+    if re.search(r"\.data-\d{5}-of-\d{5}$", path.name) and os.path.exists(path):
+        raise FuseError(f"{path}: this is {_CHECKPOINT}")
+    data = files.read_bytes(path, PROTOBUF_LIMIT, TOO_LARGE)
+    if not data:
+        raise FuseError(f"{path}: the file is empty")
+    for signature, what in _SIGNATURES.items():
+        if re.match(signature, data[:100], re.DOTALL):
+            raise FuseError(f"{path}: this is {what}")
+    if data.endswith(_CHECKPOINT_INDEX_END):
+        raise FuseError(f"{path}: this is {_CHECKPOINT}")
+    return data
+
+
+def is_text(data: bytes) -> bool:
+    return data.startswith(files.UTF16_MARKS) or not re.search(rb"[\0-\x08\x0e-\x19]", data[:4096])
+
+
+def is_onnx(data: bytes) -> bool:
+    """Both it and a SavedModel start with a version. In a SavedModel, that is 1."""
+    return data[:1] == b"\x08" and data[1:2] > b"\x01"

@@ -1,0 +1,1 @@
+"""TensorFlow models. Only running one, or asking it for shapes, imports TensorFlow."""

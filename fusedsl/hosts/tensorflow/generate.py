@@ -1,0 +1,48 @@
+"""Write descriptors.binpb and ops.tsv from the installed TensorFlow.
+
+Run `python -m fusedsl.hosts.tensorflow.generate` to move to a new TensorFlow release.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import descriptor_pb2
+
+from fusedsl.graph.order import postorder
+from fusedsl.graph.schema import OpSchema
+from fusedsl.hosts import optable
+from fusedsl.hosts.tensorflow.protos import DESCRIPTORS
+from fusedsl.hosts.tensorflow.schemas import schema_of
+
+
+def descriptor_set() -> bytes:
+    from tensorflow.core.framework import variable_pb2
+    from tensorflow.core.protobuf import control_flow_pb2, queue_runner_pb2, saved_model_pb2
+
+    modules = saved_model_pb2, control_flow_pb2, variable_pb2, queue_runner_pb2
+    files = descriptor_pb2.FileDescriptorSet()
+    roots: list[Any] = [module.DESCRIPTOR for module in modules]
+    for file in postorder(roots, lambda file: file.dependencies):
+        file.CopyToProto(files.file.add())
+    return files.SerializeToString(deterministic=True)
+
+
+def installed_schemas() -> dict[str, list[OpSchema]]:
+    from tensorflow.core.framework import op_def_pb2
+    from tensorflow.python.client import pywrap_tf_session as session
+
+    ops = op_def_pb2.OpList.FromString(session.TF_GetBuffer(session.TF_GetAllOpList()))
+    return {op.name: [schema_of(op)] for op in ops.op}
+
+
+def main() -> None:
+    import tensorflow as tf
+
+    DESCRIPTORS.write_bytes(descriptor_set())
+    header = f"Generated from TensorFlow {tf.__version__} (Apache-2.0) by generate.py. Do not edit."
+    table = optable.render(header, installed_schemas())
+    Path(__file__).with_name("ops.tsv").write_text(table, "utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+"""Bytes to a GraphDef, MetaGraphDef or SavedModel, binary or text."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from fusedsl import files
+from fusedsl.errors import FuseError
+from fusedsl.hosts.tensorflow.protos import message, pool
+
+KINDS = ("GraphDef", "MetaGraphDef", "SavedModel")
+_FORMS = "a GraphDef, MetaGraph, SavedModel or ONNX model"
+
+
+def meta_graphs(proto: Any) -> list[Any]:
+    kind = proto.DESCRIPTOR.name
+    return [] if kind == "GraphDef" else [proto] if kind == "MetaGraphDef" else [*proto.meta_graphs]
+
+
+def graph_defs(proto: Any) -> list[Any]:
+    return (
+        [proto]
+        if proto.DESCRIPTOR.name == "GraphDef"
+        else [m.graph_def for m in meta_graphs(proto)]
+    )
+
+
+def parse_binary(data: bytes, path: Path) -> Any:
+    """The three kinds share field numbers, so bytes may parse as a kind that they are not."""
+    for kind in KINDS:
+        try:
+            proto = message(kind).FromString(data)
+        except (DecodeError, UnicodeDecodeError):
+            continue
+        if _holds_graph(proto):
+            return proto
+    raise FuseError(f"{path}: the file is cut off or damaged, or is not {_FORMS}")
+
+
+def _holds_graph(proto: Any) -> bool:
+    graphs = graph_defs(proto)
+    for graph in graphs:
+        nodes = graph.node[:3] or [n for f in graph.library.function[:1] for n in f.node_def[:3]]
+        if not nodes or not all(n.name and re.fullmatch(r"[\w>.:/-]+", n.op) for n in nodes):
+            return False
+    return bool(graphs)
+
+
+def parse_text(data: bytes, path: Path) -> Any:
+    from google.protobuf import text_format
+
+    text = re.sub("\r\n?", "\n", files.decode(data))
+    first = re.match(r"(?:\s|#.*+)*+(\w*)", text)
+    assert first is not None
+    kind = next((k for k in KINDS if first[1] in message(k).DESCRIPTOR.fields_by_name), None)
+    if kind is None:
+        cause = (
+            "holds no graph"
+            if first.end() == len(text) and not first[1]
+            else f"is text, but not {_FORMS}"
+        )
+        raise FuseError(f"{path}: the file {cause}")
+    _refuse_lost_characters(text, path)
+    try:
+        proto = text_format.Parse(text, message(kind)(), descriptor_pool=pool())
+        # Binary protobuf is stricter about nesting, and what we read we must be able to copy.
+        message(kind).FromString(proto.SerializeToString())
+    except text_format.ParseError as error:
+        place = f":{error.GetLine()}:{error.GetColumn()}" if error.GetLine() else ""
+        cause = re.sub(r"^\d+:\d+ : ('.*?': )?", "", str(error), flags=re.DOTALL)[:200]
+        if (error.GetLine() or 0) >= text.rstrip().count("\n") + 1:
+            cause += " (is the file cut off?)"
+        raise FuseError(f"{path}{place}: not a valid text {kind}: {cause}") from None
+    except Exception as error:  # the parser lets many kinds escape: deep nesting, bad escapes
+        raise FuseError(f"{path}: not a valid text {kind}: {str(error)[:200]}") from None
+    if not any(graph.node or graph.library.function for graph in graph_defs(proto)):
+        raise FuseError(f"{path}: the file holds no graph")
+    return proto
+
+
+def _refuse_lost_characters(text: str, path: Path) -> None:
+    """A byte that is not UTF-8 is harmless in a comment, but would change a name or a string."""
+    if "\ufffd" not in text:
+        return
+    for number, line in enumerate(text.split("\n"), 1):
+        code = re.match(r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[^#])*+""", line)
+        if code and "\ufffd" in code[0]:
+            raise FuseError(f"{path}:{number}: this line is not UTF-8; save the file as UTF-8")

@@ -1,0 +1,76 @@
+"""TensorFlow's OpDef as an OpSchema."""
+
+from typing import Any
+
+from fusedsl.graph.schema import Attribute, OpSchema, Port, Role
+from fusedsl.hosts.tensorflow.attributes import dtype_name, read_attribute
+
+# TensorFlow's own flag misses Add, Minimum and Maximum.
+_COMMUTATIVE = {
+    *("Add", "AddV2", "AddN", "Mul", "Minimum", "Maximum", "SquaredDifference", "Equal"),
+    *("NotEqual", "LogicalAnd", "LogicalOr", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
+}
+_FLOW = {
+    **{"Switch": Role.SWITCH, "Merge": Role.MERGE, "Enter": Role.ENTER, "Exit": Role.EXIT},
+    "NextIteration": Role.NEXT_ITERATION,
+}
+_ROLES = {
+    **_FLOW,
+    **{f"Ref{op}": role for op, role in _FLOW.items()},
+    **{"Const": Role.CONSTANT, "Identity": Role.IDENTITY, "LoopCond": Role.LOOP_CONDITION},
+    "_SwitchN": Role.SWITCH,
+}
+_TYPES = {"type": "dtype", "func": "function"}
+
+
+def schema_of(op: Any) -> OpSchema:
+    inputs, outputs = tuple(map(_port, op.input_arg)), tuple(map(_port, op.output_arg))
+    derived = {port.type_variable for port in inputs}
+    counts = {port.count_attribute for port in inputs if port.many}
+    if len(counts) == 1:  # with several lists, their total length does not tell their lengths
+        derived |= counts
+    attributes = {
+        attribute.name: Attribute(
+            _type(attribute.type),
+            required=not attribute.HasField("default_value"),
+            default=read_attribute(attribute.default_value)
+            if attribute.HasField("default_value")
+            else None,
+            derived=attribute.name in derived,
+        )
+        for attribute in op.attr
+    }
+    allowed = {
+        attribute.name: tuple(map(dtype_name, attribute.allowed_values.list.type))
+        for attribute in op.attr
+        if attribute.allowed_values.list.type
+    }
+    ports = inputs + outputs
+    impure = (
+        op.is_stateful
+        or op.name.startswith("Placeholder")
+        or any(port.mutable or port.dtype == "resource" for port in ports)
+        or any(a.type.startswith("function") for a in attributes.values())
+        or bool({"seed", "token"} & attributes.keys())
+    )
+    role = _ROLES.get(op.name, Role.COMPUTE)
+    return OpSchema(
+        op.name, inputs, outputs, attributes, allowed, role, not impure, op.name in _COMMUTATIVE
+    )
+
+
+def _port(arg: Any) -> Port:
+    return Port(
+        arg.name,
+        dtype=dtype_name(arg.type) if arg.type else "",
+        type_variable=arg.type_attr or arg.type_list_attr,
+        many=bool(arg.number_attr or arg.type_list_attr),
+        count_attribute=arg.number_attr,
+        mixed=bool(arg.type_list_attr),
+        mutable=arg.is_ref,
+    )
+
+
+def _type(written: str) -> str:
+    element = written.removeprefix("list(").removesuffix(")")
+    return _TYPES.get(element, element) + "s" * (element != written)
