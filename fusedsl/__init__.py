@@ -1,0 +1,24 @@
+"""A declarative language for graph-fusion rules, and the engine that applies them."""
+
+from fusedsl.api import Result, apply, find
+from fusedsl.errors import FuseError, VerificationError
+from fusedsl.language.rules import RuleSet
+from fusedsl.library import load_rules, parse_rules
+from fusedsl.rewriting.results import Fusion, Skip
+from fusedsl.verifying.report import Check
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Check",
+    "FuseError",
+    "Fusion",
+    "Result",
+    "RuleSet",
+    "Skip",
+    "VerificationError",
+    "apply",
+    "find",
+    "load_rules",
+    "parse_rules",
+]

@@ -1,0 +1,3 @@
+from fusedsl.cli.main import run
+
+run()

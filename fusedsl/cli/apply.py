@@ -1,0 +1,83 @@
+"""`fusedsl apply`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from fusedsl.cli import summary
+from fusedsl.cli.inputs import CheckFailed, print_json, rules_and_model
+from fusedsl.cli.terminal import Progress
+from fusedsl.engine import Options, Run, about, fuse
+from fusedsl.errors import FuseError, VerificationError
+from fusedsl.hosts.model import check_file_target
+from fusedsl.language.loader import BUNDLED
+from fusedsl.language.rules import RuleSet
+from fusedsl.library import read_rules, require_known
+
+
+def run(options: argparse.Namespace) -> None:
+    if not options.verify and (options.feeds or options.tolerance is not None):
+        raise FuseError("--feeds and --tolerance only have a use with --verify")
+    with Progress().shown() as progress:
+        rules, model = rules_and_model(options)
+        _check_required_names(options.require, rules)
+        target = Path(options.output) if options.output else model.default_target()
+        if not options.dry_run:
+            model.check_target(target)
+            if target.is_file():
+                check_file_target(target, map(Path, filter(None, [*options.paths, options.feeds])))
+        settings = Options(
+            *(
+                options.outputs,
+                options.runnable,
+                options.verify,
+                _feeds(options),
+                options.tolerance,
+            ),
+            on_progress=progress.update,
+        )
+        try:
+            with about(Path(options.paths[-1])):
+                result = fuse(rules, model, settings)
+        except VerificationError as error:
+            raise CheckFailed(f"{error}; nothing was written") from None
+        idle = sorted(set(options.require) - {fusion.rule for fusion in result.fusions})
+        written = None if idle or options.dry_run else target
+        if written:
+            progress.update("writing", 0.0)
+            model.save(written)
+
+    if not options.json:
+        summary.show(result, written, model.dialect.name, options)
+    if idle:
+        message = f"--require: {', '.join(idle)} fused nothing; nothing was written"
+        raise CheckFailed(message, _report(result, written))
+    if options.json:
+        print_json(**_report(result, written))
+
+
+def _check_required_names(required: list[str], rules: RuleSet) -> None:
+    for name in set(required) - set(rules.names):
+        require_known(name, [*rules.names, *(rule.name for rule in read_rules([BUNDLED]))])
+        raise FuseError(f"--require names `{name}`, which is not switched on; add --enable {name}")
+
+
+def _feeds(options: argparse.Namespace) -> dict[str, Any]:
+    if not options.feeds:
+        return {}
+    try:
+        from fusedsl.verifying.feeds import read_feeds
+    except ImportError:
+        return {}  # without NumPy there is no runtime either, and verifying will say what to install
+    return read_feeds(Path(options.feeds))
+
+
+def _report(result: Run, written: Path | None) -> dict[str, Any]:
+    return {
+        "nodes_before": result.nodes_before,
+        "nodes_after": result.nodes_after,
+        "fusions": result.fusions,
+        "skipped": result.skipped,
+        "checks": result.checks,
+        "output": written and str(written),
+    }

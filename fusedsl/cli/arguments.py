@@ -1,0 +1,115 @@
+"""The command line's grammar and help."""
+
+import argparse
+from collections.abc import Sequence
+from typing import NoReturn
+
+from fusedsl import __version__
+from fusedsl.errors import FuseError, did_you_mean
+
+_SUMMARIES = {
+    "apply": "fuse a model and write the result",
+}
+_RULES = (
+    "RULES are .fuse files or folders of them, and every rule in them applies. Without RULES, the"
+    " bundled library's general rules apply. MODEL is a GraphDef, MetaGraph, SavedModel or ONNX file."
+)
+_STATUS = (
+    "Exit status: 0 done, also when nothing fused; 1 a requested check failed, and nothing was"
+    " written; 2 unusable input or usage."
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise FuseError(f"{message} (see `{self.prog} --help`)")
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    top = _Parser(
+        prog="fusedsl",
+        usage="fusedsl COMMAND [ARGUMENTS]",
+        description="Fuse groups of graph nodes into single ops, by rules written in .fuse files.",
+        epilog="\n".join(
+            ["commands:", *(f"  {name:<9}{summary}" for name, summary in _SUMMARIES.items())]
+            + ["", "`fusedsl COMMAND --help` tells more."]
+        ),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    top.add_argument("--version", action="version", version=f"fusedsl {__version__}")
+    command = next((word for word in words if word in _SUMMARIES), None)
+    if command is None or not (words[0] == command or words[0].startswith("-")):
+        _, rest = top.parse_known_args(words)
+        wrong = next((word for word in rest if not word.startswith("-")), None)
+        if wrong:
+            raise FuseError(f"there is no command `{wrong}`{did_you_mean(wrong, _SUMMARIES)}")
+        top.error(f"name a command: {', '.join(_SUMMARIES)}")
+    summary = _SUMMARIES[command]
+    parser = _Parser(
+        f"fusedsl {command}", description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+    )
+    parser.add_argument(
+        "--version", action="version", version=f"fusedsl {__version__}", help=argparse.SUPPRESS
+    )
+    _BUILDERS[command](parser)
+    rest = list(words)
+    rest.remove(command)
+    options, unknown = parser.parse_known_intermixed_args(rest)
+    for word in unknown:
+        flags = parser._option_string_actions
+        hint = did_you_mean(word.partition("=")[0], flags) if word.startswith("-") else ""
+        parser.error(f"unexpected argument `{word}`{hint}")
+    options.command = command
+    return options
+
+
+def _names(parser: argparse.ArgumentParser, flag: str, metavar: str, help: str) -> None:
+    def split(text: str) -> list[str]:
+        return [name.strip() for name in text.split(",") if name.strip()]
+
+    parser.add_argument(flag, metavar=metavar, help=help, type=split, action="extend", default=[])
+
+
+def _rules_and_model(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [RULES...] MODEL [options]"
+    parser.epilog = f"{_RULES} {_STATUS}"
+    parser.add_argument("paths", nargs="+", metavar="MODEL", help=argparse.SUPPRESS)
+    _names(parser, "--outputs", "A,B", "tensors that must stay, beside those that the model names")
+    _names(parser, "--enable", "R,S", "add these bundled rules, such as non-general ones")
+    _names(parser, "--disable", "R,S", "leave these rules out")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def _tolerance(text: str) -> float:
+    if not float(text) >= 0:
+        raise ValueError
+    return float(text)
+
+
+_tolerance.__name__ = "non-negative number"
+
+
+def _apply(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "-o",
+        "--output",
+        metavar="OUT",
+        help="where to write (default: NAME.fused.EXT beside MODEL)",
+    )
+    _rules_and_model(parser)
+    _names(parser, "--require", "R,S", "fail unless each of these rules fuses something")
+    add(
+        "--runnable",
+        action="store_true",
+        help="make fused ops functions that stock runtimes can run",
+    )
+    add("--verify", action="store_true", help="run the model before and after, and compare")
+    add("--feeds", metavar="F.npz", help="inputs for --verify (default: seeded random values)")
+    add(
+        "--tolerance", metavar="T", type=_tolerance, help="for --verify (default: 1e-4 for float32)"
+    )
+    add("--dry-run", action="store_true", help="report, but write no model")
+
+
+_BUILDERS = {"apply": _apply}

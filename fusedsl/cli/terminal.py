@@ -1,0 +1,83 @@
+"""Writing for people: colour and a progress bar on a terminal, plain text in a pipe."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TextIO
+
+from fusedsl.errors import printable
+from fusedsl.hosts.quiet import silenced
+
+_STYLES = {"bold": "1", "dim": "2", "bad": "1;31", "good": "32", "warn": "33", "name": "36"}
+_PATIENCE = 1.0
+"""Seconds of work before a progress bar appears."""
+
+Piece = str | tuple[str, str]
+"""Text, or a style and text."""
+
+
+def is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def say(*pieces: Piece, stream: TextIO | None = None) -> None:
+    """Print one line. All text passes through here, so no name can carry an escape sequence."""
+    stream = stream or sys.stdout
+    colour = is_terminal(stream) and not os.environ.get("NO_COLOR")
+    line = ""
+    for piece in pieces:
+        style, text = ("", piece) if isinstance(piece, str) else piece
+        text = printable(text)
+        line += f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if colour and style else text
+    print(line.rstrip(" "), file=stream)
+
+
+def table(rows: Sequence[Sequence[str]], styles: Sequence[str] = ()) -> None:
+    """The first row is the heading."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)][:-1]
+    for index, row in enumerate(cells):
+        padded = [cell.ljust(width + 2) for cell, width in zip(row, widths, strict=False)] + row[
+            -1:
+        ]
+        row_styles = ["dim"] * len(row) if index == 0 else [*styles, *[""] * len(row)]
+        say(*zip(row_styles, padded, strict=False))
+
+
+class Progress:
+    """Drawn by a thread, so that it moves even while a library is busy."""
+
+    def __init__(self) -> None:
+        self.stage, self.share = "reading", 0.0
+        self._over = threading.Event()
+
+    def update(self, stage: str, share: float) -> None:
+        self.stage, self.share = stage, share
+
+    def _draw(self, descriptor: int) -> None:
+        start, drawn = time.monotonic(), False
+        while not self._over.wait(0.1 if drawn else _PATIENCE):
+            seconds, filled = time.monotonic() - start, int(self.share * 20)
+            # Work of unknown length gets a block that travels.
+            bar = "#" * filled if filled else " " * (int(seconds * 10) % 18) + "###"
+            os.write(descriptor, f"\r{self.stage} [{bar:<20}] {seconds:.0f} s\x1b[K".encode())
+            drawn = True
+        os.write(descriptor, b"\r\x1b[K" * drawn)
+
+    @contextmanager
+    def shown(self) -> Iterator["Progress"]:
+        """Meanwhile, the logs of native libraries are kept off standard error."""
+        visible = is_terminal(sys.stderr)
+        with silenced() as descriptor:
+            thread = threading.Thread(target=self._draw, args=(descriptor,), daemon=True)
+            if visible:
+                thread.start()
+            try:
+                yield self
+            finally:
+                self._over.set()
+                if visible:
+                    thread.join()

@@ -1,0 +1,55 @@
+"""Loading rules, and choosing among them."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from fusedsl.errors import FuseError, did_you_mean
+from fusedsl.hosts.registry import DIALECTS
+from fusedsl.language.loader import BUNDLED, Loader, rule_files
+from fusedsl.language.rules import Rule, RuleSet
+
+PathLike = str | os.PathLike[str]
+
+
+def load_rules(
+    *paths: PathLike | Iterable[PathLike], enable: Iterable[str] = (), disable: Iterable[str] = ()
+) -> RuleSet:
+    """Every rule in these files and folders; with none, the bundled library's general rules.
+
+    `enable` adds bundled rules by name, and `disable` takes rules out.
+    """
+    flat = [
+        Path(p) for each in paths for p in ([each] if isinstance(each, str | os.PathLike) else each)
+    ]
+    wanted, unwanted = names(enable), names(disable)
+    given = read_rules(flat) if paths else []
+    missing = set(wanted) - {rule.name for rule in given}
+    bundled = read_rules([BUNDLED]) if missing or not paths else []
+    known = {rule.name for rule in (*given, *bundled)}
+    for name in (*wanted, *unwanted):
+        require_known(name, known)
+    rules = given + [r for r in bundled if r.name in missing or not (paths or r.network)]
+    return RuleSet(
+        tuple(sorted((r for r in rules if r.name not in unwanted), key=lambda r: r.name))
+    )
+
+
+def parse_rules(text: str, *, name: str = "<rules>") -> RuleSet:
+    """The rules in `text`. Its imports are relative to the working directory, else bundled."""
+    return RuleSet(tuple(Loader(DIALECTS).load_text(text, name)))
+
+
+def read_rules(paths: Iterable[Path]) -> list[Rule]:
+    return Loader(DIALECTS).load_files(file for path in paths for file in rule_files(path))
+
+
+def names(given: Iterable[str]) -> list[str]:
+    """One name is not a sequence of letters."""
+    return [given] if isinstance(given, str) else list(given)
+
+
+def require_known(name: str, known: Iterable[str]) -> None:
+    known = set(known)
+    if name not in known:
+        raise FuseError(f"there is no rule `{name}`{did_you_mean(name, known)}")

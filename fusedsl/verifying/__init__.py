@@ -1,0 +1,1 @@
+"""Checking fusions by running the model before and after."""
