@@ -60,10 +60,10 @@ def fuse(rules: Iterable[Rule], model: Model, options: Options) -> Run:
     finders = [Finder(rule) for rule in rules if rule.dialect == model.dialect.name]
     if not options.verify:
         return _fuse(finders, model, options)
+    original = model.copy()
+    before = runner(original)  # first, so that a missing runtime is what gets reported
     from fusedsl.verifying.verify import verify
 
-    original = model.copy()
-    before = runner(original)
     run = checked = _fuse(finders, model, options)
     runnable = model
     if not options.runnable:

@@ -12,6 +12,7 @@ class Role(Enum):
     COMPUTE = "compute"
     CONSTANT = "constant"
     IDENTITY = "identity"
+    SHAPE = "shape"  # reads only its operand's shape
     SWITCH = "switch"  # (data, predicate); exactly one output is live
     MERGE = "merge"
     ENTER = "enter"  # its attribute `frame_name` names the loop
@@ -20,7 +21,7 @@ class Role(Enum):
     LOOP_CONDITION = "loop_condition"
 
 
-FLOW_ROLES = frozenset(Role) - {Role.COMPUTE, Role.CONSTANT, Role.IDENTITY}
+FLOW_ROLES = frozenset(Role) - {Role.COMPUTE, Role.CONSTANT, Role.IDENTITY, Role.SHAPE}
 
 
 class Port(NamedTuple):

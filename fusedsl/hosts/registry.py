@@ -20,7 +20,10 @@ DIALECTS: dict[str, Callable[[], Dialect]] = {"tensorflow": tensorflow_dialect}
 def read_model(path: Path) -> Model:
     if os.path.isdir(path):
         path = tensorflow.graph_file(path)
-    data = formats.read_model_file(path)
+    return from_bytes(formats.read_model_file(path), path)
+
+
+def from_bytes(data: bytes, path: Path) -> Model:
     return tensorflow.from_bytes(data, path)
 
 

@@ -190,12 +190,12 @@ class Inliner:
     def _call(self, call: Call, scope: Scope, mode: Mode, count: int) -> list[Term]:
         name, module = call.callee.text, scope.module
         definition = module.lookup(name)
-        if name in types.FUNCTIONS and (mode is Mode.GUARD or definition is None):
+        if name in types.FUNCTIONS and definition is None:
             return [self._function(call, scope, mode)]
         operands = tuple(self.term(operand, scope, mode) for operand in call.operands)
         attributes = {key.text: self.term(value, scope, mode) for key, value in call.keywords}
         revisions = module.dialect.revisions(name)
-        if mode is Mode.GUARD:
+        if mode is Mode.GUARD and not (definition and definition.item.kind == "pattern"):
             help = suggestion(name, types.FUNCTIONS) or f"it has {', '.join(types.FUNCTIONS)}"
             return [self.wrong(call.callee.span, f"a condition cannot call `{name}`", help)]
         if definition is None and not revisions:
@@ -248,7 +248,7 @@ class Inliner:
         results = [term for value in returned for term in self.results(value, scope, mode, each)]
         guards = self.conditions(item.entries("where"), scope)
         scope.report_unused()
-        if mode is Mode.BUILD and (guards or item.entries("const")):
+        if mode in (Mode.BUILD, Mode.GUARD) and (guards or item.entries("const")):
             message = f"`{item.name.text}` has `const` or `where`, so it can only be matched"
             return [self.wrong(item.name.span, message)]
         return [Guarded(t.span, TENSOR, (t,), guards) for t in results] if guards else results

@@ -67,6 +67,10 @@ def result_of(operator: str, types: Sequence[str]) -> str | None:
         return "bool" if element and common([types[0], element]) else None
     if operator == "%" and list(types) == ["ints", "int"]:
         return "ints"
+    if operator == "*" and types[0] != ANY and element_of(types[0]) and accepts("int", types[1]):
+        return types[0]
+    if ANY in types and operator in ("%", "*"):
+        return ANY  # it may yet turn out to be a list
     shared = common(types)
     if operator in ("==", "!="):
         return shared and "bool"

@@ -18,7 +18,7 @@ from fusedsl.language.terms import (
     Variable,
 )
 
-_LONGEST_RANGE = 100_000
+_LONGEST_LIST = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,14 +146,20 @@ def _remainder(value: Any, divisor: Any) -> Any:
     return value % divisor
 
 
+def _times(value: Any, factor: Any) -> Any:
+    if type(value) is tuple and len(value) * factor > _LONGEST_LIST:
+        raise OverflowError
+    return value * factor
+
+
 def _range(start: int, stop: int) -> tuple[int, ...]:
-    if stop - start > _LONGEST_RANGE:
+    if stop - start > _LONGEST_LIST:
         raise OverflowError
     return tuple(range(start, stop))
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv},
+    **{"+": operator.add, "-": operator.sub, "*": _times, "/": operator.truediv},
     **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
     **{"//": operator.floordiv, "%": _remainder, "neg": operator.neg, "not": operator.not_},
     **{"len": len, "range": _range, "index": operator.getitem, "==": _equal},
@@ -167,7 +173,7 @@ def _apply(name: str, values: Sequence[Any]) -> Any:
     result = _FUNCTIONS[_OPPOSITES.get(name, name)](*values)
     if type(result) is int and result.bit_length() > 64:
         raise OverflowError
-    if type(result) is tuple and len(result) > _LONGEST_RANGE:
+    if type(result) is tuple and len(result) > _LONGEST_LIST:
         raise OverflowError
     return not result if name in _OPPOSITES and type(result) is bool else result
 

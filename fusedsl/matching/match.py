@@ -19,7 +19,7 @@ from fusedsl.language.terms import (
     Variable,
 )
 from fusedsl.matching.formulas import Bindings, Unknown, conjuncts, first_unknown, show
-from fusedsl.matching.refusals import Code, Refusal, Refused
+from fusedsl.matching.refusals import GUARD_CODES, Code, Refusal, Refused
 from fusedsl.matching.ways import Way
 
 _PASSING = (Choice, Guarded, Reference)
@@ -49,7 +49,7 @@ class Match:
         return self.scope or next(iter(self.outputs.values()))[0]
 
     def refusal(self, cause: Refused) -> Refusal:
-        guarded = cause.code in (Code.GUARD, Code.UNKNOWN_FACT)
+        guarded = cause.code in GUARD_CODES
         return Refusal(
             *(self.rule.name, self.where, cause.code, cause.reason, self.operations),
             *(cause.node, cause.span, self.scope is not None, 2.0 if guarded else 3.0),

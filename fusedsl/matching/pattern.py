@@ -52,6 +52,12 @@ def compile_pattern(rule: Rule) -> Pattern:
 
 def needed_ops(rule: Rule) -> list[tuple[str, ...]]:
     """Groups of ops, of each of which a graph must hold one for the rule to match."""
-    roots = (output.matched for output in rule.outputs if not output.optional)
+    required = [output.matched for output in rule.outputs if not output.optional]
+    if required:
+        return list(_certain_ops(required))
+    return list(set.intersection(*(_certain_ops([output.matched]) for output in rule.outputs)))
+
+
+def _certain_ops(roots: list[Term]) -> set[tuple[str, ...]]:
     certain = postorder(roots, lambda term: () if isinstance(term, Choice) else operands(term))
-    return list({term.ops for term in certain if isinstance(term, Operation)})
+    return {term.ops for term in certain if isinstance(term, Operation)}

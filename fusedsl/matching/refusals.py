@@ -27,6 +27,9 @@ class Code(StrEnum):
     OVERLAP = "overlap"
 
 
+GUARD_CODES = (Code.GUARD, Code.UNKNOWN_FACT)
+
+
 class Refused(Exception):
     """Raised while one match is checked or built. It never leaves the engine."""
 

@@ -168,7 +168,8 @@ class Builder:
                 raise Refused(Code.DTYPE, reason, span=term.span)
         if schema.declared:
             known = [self.built[part].dtype for part in parts if part in self.built]
-            dtypes.update({"": dtype for dtype in known[:1] if dtype})
+            if known and known[0]:
+                dtypes[""] = known[0]
         return dtypes
 
     def _operand(

@@ -7,7 +7,7 @@ from typing import Any
 from fusedsl.graph.numbers import rounded
 from fusedsl.graph.protocol import Edit, Tensor
 from fusedsl.graph.view import View
-from fusedsl.matching.refusals import Code, Refusal
+from fusedsl.matching.refusals import GUARD_CODES, Refusal
 from fusedsl.rewriting.plan import Plan
 from fusedsl.rewriting.results import Fusion
 
@@ -72,6 +72,7 @@ class Ledger:
     def refusals(self) -> Iterator[Refusal]:
         """Those that still matter. A scope keeps only the rule that came closest."""
         scopes: set[str] = set()
+        unsafe = {r.where for r in self._refusals.values() if r.code not in GUARD_CODES}
         for refusal in sorted(
             self._refusals.values(), key=lambda r: (r.where, -r.closeness, r.rule)
         ):
@@ -79,14 +80,13 @@ class Ledger:
                 if refusal.where not in scopes and not self.has_fused(refusal.where):
                     scopes.add(refusal.where)
                     yield refusal
-            elif (refusal.rule, refusal.where) not in self._fused and not self._is_moot(refusal):
+            elif refusal.code in GUARD_CODES:
+                # No news where another rule has fused those nodes, or came closer to it.
+                taken = sum(map(self.has_taken, refusal.nodes))
+                if 2 * taken <= len(refusal.nodes) and refusal.where not in unsafe:
+                    yield refusal
+            elif (refusal.rule, refusal.where) not in self._fused:
                 yield refusal
-
-    def _is_moot(self, refusal: Refusal) -> bool:
-        """A failed guard is no news where another rule has fused those nodes."""
-        guarded = refusal.code in (Code.GUARD, Code.UNKNOWN_FACT)
-        taken = sum(map(self.has_taken, refusal.nodes))
-        return guarded and 2 * taken > len(refusal.nodes)
 
 
 def _tidy(value: Any) -> Any:

@@ -60,12 +60,11 @@ def region_of(match: Match, view: View, flow: Flow | None, outputs_known: bool) 
 
 def _divide(match: Match, view: View, outputs: set[Tensor]) -> tuple[set[str], set[str]]:
     doomed, spare = set(match.operations), set(match.extras)
-    # An op on constants alone is as good as a constant, and may be shared like one.
+    # What is computed from constants and the inputs' shapes alone may be shared like a constant.
     fixed = {name for name in spare if view.is_constant(name)}
     fixed -= {view.source(tensor)[0] for tensor in match.inputs}
-    producers = {name for name, _ in outputs}
-    queue = [view.nodes[name] for name in doomed - producers] if fixed else []
-    while settled := [node for node in queue if _is_fixed(node, fixed, view)]:
+    queue = [view.nodes[name] for name in doomed - {name for name, _ in outputs}]
+    while settled := [node for node in queue if _is_fixed(node, fixed, doomed, view)]:
         fixed.update(node.name for node in settled)
         queue = [node for node in queue if node.name not in fixed]
     spare |= doomed & fixed
@@ -77,11 +76,13 @@ def _divide(match: Match, view: View, outputs: set[Tensor]) -> tuple[set[str], s
     return doomed, spare - doomed
 
 
-def _is_fixed(node: Node, fixed: set[str], view: View) -> bool:
+def _is_fixed(node: Node, fixed: set[str], matched: set[str], view: View) -> bool:
+    role = view.roles[node.op]
     for tensor in node.inputs:
-        if tensor and view.behind.get(tensor, tensor)[0] not in fixed:
+        source = tensor and view.behind.get(tensor, tensor)[0]
+        if source and source not in fixed and (role is not Role.SHAPE or source in matched):
             return False
-    return view.roles[node.op] is Role.COMPUTE and view.is_pure(node)
+    return role in (Role.COMPUTE, Role.SHAPE) and view.is_pure(node)
 
 
 def _plumbing(

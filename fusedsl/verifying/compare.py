@@ -66,6 +66,8 @@ def compare_series(
     expected: Sequence[Any], actual: Sequence[Any], tolerance: float | None
 ) -> Outcome:
     """All the values that a tensor took. Iterations and calls may run in any order."""
+    if not expected or not actual:  # one model can do without it, for the outputs in question
+        return strongest([])
     if len(expected) != len(actual):
         return Outcome(math.inf, f"it was computed {len(expected)} times, and now {len(actual)}")
     outcomes, left = [], list(actual)

@@ -18,7 +18,7 @@ _HARMLESS = (
     *("Placeholder", "Variable", "VarHandleOp", "ReadVariableOp", "ResourceGather", "Random"),
     *("TruncatedNormal", "Multinomial", "TensorArray", "Stack", "Assert", "Ref", "HashTable"),
     *("LookupTableFind", "LookupTableSize", "PartitionedCall", "StatefulPartitionedCall"),
-    *("While", "If", "Case", "Stateless"),
+    *("While", "If", "Case", "Stateless", "CheckNumerics"),
 )
 
 

@@ -16,7 +16,7 @@ from fusedsl.hosts.tensorflow import metagraph, reading, writing
 from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
 from fusedsl.hosts.tensorflow.function_graph import FunctionGraph
 from fusedsl.hosts.tensorflow.graph import NodeGraph
-from fusedsl.hosts.tensorflow.nodes import OURS, add_functions
+from fusedsl.hosts.tensorflow.nodes import add_functions, is_ours
 
 _LARGE_FILE = 32 << 20
 
@@ -141,7 +141,7 @@ def _read_part(meta: Any, graph_def: Any, declared: Mapping[str, OpSchema]) -> P
     functions = {
         function.signature.name: FunctionGraph(function, declared, version)
         for function in sorted(graph_def.library.function, key=lambda f: f.signature.name)
-        if OURS not in function.attr
+        if not is_ours(function)
     }
     return Part(
         meta, graph_def, NodeGraph(graph_def.node, declared, version, outputs, fed), functions

@@ -16,8 +16,6 @@ from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
 from fusedsl.hosts.tensorflow.protos import message
 from fusedsl.hosts.tensorflow.references import result_labels, set_inputs
 
-OURS = "_fusedsl"
-"""Marks the functions that fusedsl has made, which no later run searches."""
 ABSENT = "absent_inputs"
 OUTPUT_DTYPES = "_output_dtypes"
 
@@ -83,13 +81,17 @@ def define(node: NewNode, original: Callable[[str], tuple[Any, Call | None]]) ->
     impure = (s is None or not (s.pure or s.name == "PartitionedCall") for s in schemas)
     signature.is_stateful = any(impure)
 
-    definition.attr[OURS].b = True
     definition.attr["_implements"].func.name = node.op
     _write_attributes(definition.attr["_implements"].func.attr, node)
     # Named by its content, so that equal calls share it, in this run or a later one.
     digest = hashlib.sha256(definition.SerializeToString(deterministic=True)).hexdigest()
     signature.name = f"fusedsl_{node.op}_h{digest[:16]}"
     return Call(definition, tuple(callees))
+
+
+def is_ours(function: Any) -> bool:
+    """Whether `define` made it. The name tells, as loaders refuse attributes that they do not know."""
+    return "_implements" in function.attr and "fusedsl_" in function.signature.name
 
 
 def _write_body(

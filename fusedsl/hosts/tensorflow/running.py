@@ -18,6 +18,7 @@ from fusedsl.hosts.tensorflow.function_graph import FunctionGraph
 from fusedsl.hosts.tensorflow.graph import NodeGraph
 from fusedsl.hosts.tensorflow.library import import_tensorflow
 from fusedsl.hosts.tensorflow.model import Part, TensorFlowModel
+from fusedsl.hosts.tensorflow.references import parse_tensor
 
 
 class TensorFlowRunner:
@@ -98,7 +99,7 @@ def _register(tf: Any, graph: Any, values: list[Any]) -> bytes:
     import numpy as np
 
     with graph.as_default():
-        op = tf.compat.v1.py_func(lambda value: values.append(np.array(value)), [0.0], [])
+        op = tf.numpy_function(lambda value: values.append(np.array(value)), [0.0], [])
     return bytes(op.get_attr("token"))
 
 
@@ -107,21 +108,21 @@ def _tap(
 ) -> str:
     """Add a node that reports `tensor`, which works even where nothing can be fetched.
 
-    Its readers wait for the tap. Returns the tap's name if it must be run by name instead.
+    Its node's readers wait for the tap. Returns the tap's name if it must be run by name instead.
     """
     name = fresh_name(f"{tensor[0]}/tap_{tensor[1]}", set(view.nodes))
     tap = graph.field.add(name=name, op="PyFunc", input=[graph.reference(tensor)])
     tap.attr["token"].s = token
     write_attribute(tap.attr["Tin"], [dtype], "dtypes")
     write_attribute(tap.attr["Tout"], [], "dtypes")
-    for reader in {r.name for r in view.readers[tensor[0]] if tensor in r.inputs}:
+    for reader in {reader.name for reader in view.readers[tensor[0]]}:
         graph.definitions[reader].input.append(f"^{name}")
     if isinstance(graph, FunctionGraph):
         graph.function.signature.is_stateful = True
         graph.function.signature.control_output.append(name)
         graph.function.control_ret[name] = name
         return ""
-    return name if view.tensor_name(tensor) in entry.fetches.values() else ""
+    return name if any(parse_tensor(t)[0] == tensor[0] for t in entry.fetches.values()) else ""
 
 
 def _make_repeatable(graph_def: Any) -> None:

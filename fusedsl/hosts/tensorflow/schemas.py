@@ -18,6 +18,7 @@ _ROLES = {
     **_FLOW,
     **{f"Ref{op}": role for op, role in _FLOW.items()},
     **{"Const": Role.CONSTANT, "Identity": Role.IDENTITY, "LoopCond": Role.LOOP_CONDITION},
+    **dict.fromkeys(("Shape", "Size", "Rank"), Role.SHAPE),
     "_SwitchN": Role.SWITCH,
 }
 _TYPES = {"type": "dtype", "func": "function"}
