@@ -1,0 +1,31 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+pytest.register_assert_rewrite("tests.support")
+
+# FUSEDSL_TEST_SCALE=100 runs the property tests on 100 times as many examples.
+settings.register_profile(
+    "seeded",
+    max_examples=100 * int(os.environ.get("FUSEDSL_TEST_SCALE", "1")),
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def cli(capfd):
+    """Run the command in this process: its exit status, standard output and standard error."""
+    from fusedsl.cli.main import main
+
+    def run(*words):
+        capfd.readouterr()
+        status = main([str(word) for word in words])
+        return status, *capfd.readouterr()
+
+    return run

@@ -1,0 +1,17 @@
+"""The generated files say what the installed libraries say."""
+
+from fusedsl.hosts import optable
+from fusedsl.hosts.tensorflow import generate, protos
+from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
+
+
+def test_descriptors_are_tensorflows():
+    assert protos.DESCRIPTORS.read_bytes() == generate.descriptor_set()
+
+
+def test_op_table_is_tensorflows():
+    dialect, installed = tensorflow_dialect(), generate.installed_schemas()
+    stored = {op: dialect.revisions(op) for op in dialect.op_names()}
+    # Other tests may have loaded libraries that register further ops.
+    assert len(stored) > 0.95 * len(installed)
+    assert optable.render("", stored) == optable.render("", {op: installed[op] for op in stored})

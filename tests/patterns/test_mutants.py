@@ -1,0 +1,66 @@
+"""A one-step mutant of a matched region is refused, or its fusion computes the same."""
+
+import pytest
+import tensorflow as tf
+
+import fusedsl
+from tests.support import graphs
+from tests.support.data import shipped
+from tests.support.mutants import mutants, subject
+
+RULES = [rule.name for rule in shipped() if rule.dialect == "tensorflow"]
+
+
+def wrongly_fused(rules, graph, feeds, fusion):
+    """The mutants that fuse and then give other results, and how many were tried and fused."""
+    wrong, tried, fused = [], 0, 0
+    for mutant in mutants(graph, fusion.replaced):
+        tried += 1
+        bare = fusedsl.apply(rules, mutant.graph, outputs=fusion.outputs)
+        if not bare.fusions:
+            continue
+        try:
+            expected = graphs.run(mutant.graph, feeds, fusion.outputs)
+        except (ValueError, tf.errors.OpError):
+            continue  # the mutant is not a model at all
+        fused += 1
+        runnable = fusedsl.apply(rules, mutant.graph, outputs=fusion.outputs, runnable=True)
+        try:
+            actual = graphs.run(
+                graphs.use_kernels(bare.model, runnable.model), feeds, fusion.outputs
+            )
+            graphs.assert_close(actual, expected)
+        except (AssertionError, tf.errors.OpError):
+            wrong.append(mutant.what)
+    return wrong, tried, fused
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_no_mutant_is_fused_wrongly(rule, record_property):
+    wrong, tried, fused = wrongly_fused(shipped(rule), *subject(rule))
+    record_property("mutants", (tried, fused))
+    assert tried > fused > 0
+    assert wrong == []
+
+
+def test_a_lax_rule_is_caught():
+    lax = fusedsl.parse_rules("""
+        op Swish(x) -> y { attr scale: float = 1.0 }
+        rule Lax {
+            input x
+            output y
+            const ignored: float
+            match { y = x * Sigmoid(ignored * x) }
+            replace { y = Swish(x, scale = 1.702) }
+        }""")
+    case = graphs.build(
+        "x = Placeholder(dtype='float32', shape=[9])\ny = Mul(x, Sigmoid(Mul(1.702, x)))"
+    )
+    wrong, _, _ = wrongly_fused(lax, case, graphs.random_feeds(case), *fusedsl.find(lax, case))
+    assert [what.split(": ")[1] for what in wrong] == ["constant + 1", "constant * 1.01"]
+
+
+def test_loop_mutants_swap_gates_and_back_edges():
+    graph, _, fusion = subject("DynamicRNN")
+    kinds = {mutant.what.split(": ")[1] for mutant in mutants(graph, fusion.replaced)}
+    assert {"gates swapped", "back edges swapped"} <= kinds

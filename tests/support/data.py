@@ -1,0 +1,88 @@
+"""The test models, the shipped rules, and the format of case files."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+import fusedsl
+
+ROOT = Path(__file__).parents[2]
+MODELS = ROOT / "tests" / "models"
+PATTERNS = ROOT / "patterns"
+DETECTOR = MODELS / "rpn" / "detector_tf1_5.pb"
+
+
+@cache
+def shipped(*names):
+    """The shipped rules: all of them, or those with these names."""
+    if not names:
+        return fusedsl.load_rules(PATTERNS)
+    return fusedsl.RuleSet(tuple(rule for rule in shipped() if rule.name in names))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A frozen graph, with the feeds and results that were recorded when it was made."""
+
+    data: bytes
+    record: dict
+
+    @property
+    def graph(self):
+        from tensorflow.core.framework.graph_pb2 import GraphDef
+
+        return GraphDef.FromString(self.data)
+
+    @property
+    def feeds(self):
+        return {key[3:]: value for key, value in self.record.items() if key.startswith("in:")}
+
+    @property
+    def results(self):
+        return {key[4:]: value for key, value in self.record.items() if key.startswith("out:")}
+
+
+@cache
+def _archive(name):
+    return np.load(MODELS / "exports" / f"{name}.npz")
+
+
+def sample_names():
+    """`rpn/NAME`, `zoo/NAME`, and `VERSION/CASE` for the exports."""
+    names = [f"{path.parent.name}/{path.stem}" for path in sorted(MODELS.glob("*/*.pb"))]
+    for path in sorted(MODELS.glob("exports/*.npz")):
+        keys = _archive(path.stem)
+        names += [f"{path.stem}/{key[:-6]}" for key in keys if key.endswith(" graph")]
+    return names
+
+
+@cache
+def sample(name):
+    group, case = name.split("/")
+    if group in ("rpn", "zoo"):
+        record = dict(np.load(MODELS / f"{name}.io.npz"))
+        return Sample((MODELS / f"{name}.pb").read_bytes(), record)
+    archive = _archive(group)
+    record = {key.split()[1]: archive[key] for key in archive if key.split()[0] == case}
+    return Sample(record.pop("graph").tobytes(), record)
+
+
+def read_cases(path):
+    """Cases start with `=== title`, and have sections that start with `--- name`.
+
+    Sections above the first title are put in front of those of every case.
+    """
+
+    def sections(text):
+        parts = re.split(r"^--- (.+)\n", text, flags=re.MULTILINE)[1:]
+        return {name: body.rstrip("\n") for name, body in zip(parts[::2], parts[1::2], strict=True)}
+
+    head, *rest = re.split(r"^=== (.+)\n", path.read_text("utf-8"), flags=re.MULTILINE)
+    shared = {name: body + "\n" for name, body in sections(head).items()}
+    return {
+        title: shared | {name: shared.get(name, "") + body for name, body in sections(text).items()}
+        for title, text in zip(rest[::2], rest[1::2], strict=True)
+    }

@@ -1,0 +1,114 @@
+"""One-step mutants of a matched region, for every shipped rule."""
+
+from dataclasses import dataclass
+from functools import cache
+from itertools import combinations
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework import op_def_registry
+
+import fusedsl
+from tests.support.data import sample, sample_names, shipped
+
+# Each op is changed to its neighbours in its family, all of which take the same operands.
+FAMILIES = [
+    ["Add", "Sub", "AddV2", "Mul", "RealDiv", "Maximum", "Minimum", "SquaredDifference", "Pow"],
+    ["Sigmoid", "Tanh", "Erf", "Erfc", "Exp", "Sqrt", "Rsqrt", "Square", "Neg", "Round", "Relu6"],
+    ["Greater", "GreaterEqual", "Less", "LessEqual"],
+    ["Mean", "Sum", "Prod", "Max"],
+    ["All", "Any"],
+    ["LogicalAnd", "LogicalOr"],
+    ["Size", "Shape"],
+]
+
+
+@dataclass
+class Mutant:
+    what: str
+    nodes: tuple[str, ...]
+    graph: object
+
+
+@cache
+def subject(rule):
+    """The smallest test model in which a rule fuses, cut off after its first fusion."""
+    (op,) = {each.op for each in shipped(rule) if each.dialect == "tensorflow"}
+    likely = [n for n in sample_names() if n.startswith(("rpn/", "zoo/")) or f"/{op}_" in n]
+    for name in sorted(
+        likely, key=lambda name: ("half" in name or "16" in name, len(sample(name).data))
+    ):
+        fusions = fusedsl.find(shipped(rule), sample(name).graph)
+        if fusions:
+            ends = [tensor.split(":")[0] for tensor in fusions[0].outputs]
+            graph = tf.compat.v1.graph_util.extract_sub_graph(sample(name).graph, ends)
+            feeds = sample(name).feeds
+            return (
+                graph,
+                {k: feeds[k] for k in feeds if any(f"{n.name}:0" == k for n in graph.node)},
+                fusions[0],
+            )
+    raise AssertionError(f"no test model holds {rule}")
+
+
+def mutants(graph, region):
+    def changed(what, change, *names):
+        copy = type(graph)()
+        copy.CopyFrom(graph)
+        change(*(next(node for node in copy.node if node.name == name) for name in names))
+        return Mutant(f"{', '.join(names)}: {what}", names, copy)
+
+    nodes = [node for node in graph.node if node.name in region]
+    for node in nodes:
+        for what, change in _changes(node):
+            yield changed(what, change, node.name)
+    for a, b in combinations([node for node in nodes if node.op == "NextIteration"], 2):
+        if a.attr["T"] == b.attr["T"]:
+            yield changed("back edges swapped", _swap_first_inputs, a.name, b.name)
+    gates = [
+        n for n in nodes if n.input and n.op != "Identity" and "split" in n.input[0].split("/")[-1]
+    ]
+    for a, b in combinations(gates, 2):
+        if a.input[0] != b.input[0] and a.input[0].split(":")[0] == b.input[0].split(":")[0]:
+            yield changed("gates swapped", _swap_first_inputs, a.name, b.name)
+
+
+def _swap_first_inputs(a, b):
+    a.input[0], b.input[0] = b.input[0], a.input[0]
+
+
+def _changes(node):
+    for family in (family for family in FAMILIES if node.op in family):
+        for step in (-1, 1):
+            op = family[(family.index(node.op) + step) % len(family)]
+            yield f"op {op}", lambda n, op=op: setattr(n, "op", op)
+    data = [text for text in node.input if not text.startswith("^")]
+    for i in range(len(data) - 1):
+        if data[i] != data[i + 1]:
+
+            def swap(n, i=i):
+                n.input[i], n.input[i + 1] = n.input[i + 1], n.input[i]
+
+            yield f"operands {i} and {i + 1} swapped", swap
+    if node.op == "Const":
+        for what, value in _other_values(tf.make_ndarray(node.attr["value"].tensor)):
+            yield what, lambda n, v=value: n.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(v))
+        return
+    for attribute in op_def_registry.get(node.op).attr:
+        key = attribute.name
+        old = node.attr[key] if key in node.attr else attribute.default_value
+        field = {"bool": "b", "int": "i", "float": "f"}.get(attribute.type)
+        if field and key != "N":
+            value = {"b": not old.b, "i": old.i + 1, "f": old.f * 2 + 0.01}[field]
+            yield f"{key} = {value}", lambda n, k=key, f=field, v=value: setattr(n.attr[k], f, v)
+
+
+def _other_values(value):
+    if value.dtype.kind in "if" and value.size:
+        bumped = value.copy()
+        bumped.flat[-1] = bumped.flat[-1] + 1 if np.isfinite(bumped.flat[-1]) else 0.5
+        yield "constant + 1", bumped
+        if value.dtype.kind == "f" and np.isfinite(value).all() and value.any():
+            yield "constant * 1.01", (value * 1.01).astype(value.dtype)
+    if value.ndim == 0:
+        yield "constant of rank 3", value.reshape(1, 1, 1)
