@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from fusedsl.engine import Options, fuse
-from fusedsl.errors import FuseError
+from fusedsl.engine import Options, finders_for, fuse, run_rules
+from fusedsl.errors import FuseError, did_you_mean
+from fusedsl.graph.protocol import Dialect, Graph
+from fusedsl.hosts.adapter import Adapted
+from fusedsl.hosts.onnx.dialect import onnx_dialect
 from fusedsl.hosts import registry
 from fusedsl.language.rules import RuleSet
 from fusedsl.library import PathLike, names
@@ -36,6 +39,7 @@ def apply(
     verify: bool = False,
     feeds: Mapping[str, Any] | None = None,
     tolerance: float | None = None,
+    opset: int | None = None,
     path: PathLike | None = None,
 ) -> Result[M]:
     """Fuse a copy of `model`, and return that as the same type.
@@ -48,18 +52,35 @@ def apply(
         raise FuseError("`feeds` and `tolerance` only have a use with `verify=True`")
     if tolerance is not None and not tolerance >= 0:
         raise FuseError(f"the tolerance must not be negative, and is {tolerance}")
-    owned = registry.adopt(model, Path(path) if path else None)
-    run = fuse(
-        rules, owned, Options(names(outputs or ()), runnable, verify, dict(feeds or {}), tolerance)
-    )
-    fused = registry.release(owned, model)
+    options = Options(names(outputs or ()), runnable, verify, dict(feeds or {}), tolerance, opset)
+    if isinstance(model, Graph):
+        if runnable or verify or opset is not None:
+            raise FuseError("`runnable`, `verify` and `opset` need a TensorFlow or ONNX model")
+        adapted = Adapted(model)
+        run = run_rules(finders_for(rules, adapted), adapted, options)
+        fused: Any = run.graphs[0]
+    else:
+        owned = registry.adopt(model, Path(path) if path else None)
+        run = fuse(rules, owned, options)
+        fused = registry.release(owned, model)
     return Result(fused, run.fusions, run.skipped, [*run.checks], run.nodes_before, run.nodes_after)
 
 
 def find(rules: RuleSet, model: object, *, outputs: Iterable[str] = ()) -> list[Fusion]:
     """The fusions that can be made in `model` as it stands. Nothing is changed."""
     _require_rules(rules)
-    return fuse(rules, registry.adopt(model), Options(names(outputs or ()), rewrite=False)).fusions
+    graphs = Adapted(model) if isinstance(model, Graph) else registry.adopt(model)
+    options = Options(names(outputs or ()), rewrite=False)
+    return run_rules(finders_for(rules, graphs), graphs, options).fusions
+
+
+def dialect(name: str, *, opset: int | None = None) -> Dialect:
+    """The op set for a graph of your own: "tensorflow", or "onnx" with an opset."""
+    if name not in registry.DIALECTS:
+        raise FuseError(f"there is no dialect `{name}`{did_you_mean(name, registry.DIALECTS)}")
+    if (name == "onnx") != (opset is not None):
+        raise FuseError("the onnx dialect takes an opset, and no other does")
+    return registry.DIALECTS[name]() if opset is None else onnx_dialect(opset)
 
 
 def _require_rules(rules: object) -> None:

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any
 
 from fusedsl.errors import FuseError
-from fusedsl.graph.protocol import Graph, Tensor
-from fusedsl.hosts.model import Model
+from fusedsl.graph.protocol import Graph
+from fusedsl.hosts.model import Graphs, Model
 from fusedsl.hosts.registry import runner
 from fusedsl.language.rules import Rule
 from fusedsl.matching.finder import Finder
@@ -24,6 +25,7 @@ class Options:
     verify: bool = False
     feeds: Mapping[str, Any] = field(default_factory=dict)
     tolerance: float | None = None
+    opset: int | None = None
     rewrite: bool = True
     keep_plans: bool = False
     on_progress: Callable[[str, float], None] = lambda stage, share: None
@@ -33,7 +35,6 @@ class Options:
 class Run:
     ledgers: Sequence[Ledger]
     graphs: Sequence[Graph]
-    outputs: Sequence[Tensor]
     nodes_before: int
     nodes_after: int
     checks: tuple[Check, ...] = ()
@@ -56,31 +57,27 @@ class Run:
 
 
 def fuse(rules: Iterable[Rule], model: Model, options: Options) -> Run:
-    """Changes `model`. Rules of another dialect are ignored."""
-    finders = [Finder(rule) for rule in rules if rule.dialect == model.dialect.name]
-    if not options.verify:
-        return _fuse(finders, model, options)
-    original = model.copy()
-    before = runner(original)  # first, so that a missing runtime is what gets reported
+    """Changes `model`."""
+    finders = finders_for(rules, model)
+    original = model.copy() if options.verify else None
+    before = original and runner(original)  # first, so that a missing runtime is what is reported
+    if options.opset is not None:
+        model.convert(options.opset)
+    runnable = model.copy() if options.verify and not options.runnable else model
+    run = checked = run_rules(finders, model, options)
+    if before is None or not (run.done or options.opset):
+        return run
     from fusedsl.verifying.verify import verify
 
-    run = checked = _fuse(finders, model, options)
-    runnable = model
-    if not options.runnable:
-        runnable = original.copy()
-        checked = _fuse(finders, runnable, replace(options, runnable=True))
-    if not run.done:
-        return run
+    if runnable is not model:
+        checked = run_rules(finders, runnable, replace(options, runnable=True))
     options.on_progress("verifying", 0.0)
-    checks = verify(
-        before, runner(runnable), checked.done, run.outputs, options.feeds, options.tolerance
-    )
+    after = runner(runnable)
+    checks = verify(before, after, checked.done, options.outputs, options.feeds, options.tolerance)
     covered = {(check.rule, check.tensor) for check in checks}
-    reasons = {skip.rule: skip.reason for skip in checked.skipped}
+    reasons = {skip.rule: f"it has no runnable form: {skip.reason}" for skip in checked.skipped}
     checks += [
-        Check(
-            name, fusion.rule, fusion.node, None, f"it has no runnable form: {reasons[fusion.rule]}"
-        )
+        Check(name, fusion.rule, fusion.node, None, reasons[fusion.rule])
         for fusion in run.fusions
         for name in fusion.outputs
         if (fusion.rule, name) not in covered and fusion.rule in reasons
@@ -88,11 +85,16 @@ def fuse(rules: Iterable[Rule], model: Model, options: Options) -> Run:
     return replace(run, checks=tuple(checks))
 
 
-def _fuse(finders: Sequence[Finder], model: Model, options: Options) -> Run:
+def finders_for(rules: Iterable[Rule], model: Graphs) -> list[Finder]:
+    """Rules of another dialect are ignored."""
+    return [Finder(rule) for rule in rules if rule.dialect == model.dialect.name]
+
+
+def run_rules(finders: Sequence[Finder], model: Graphs, options: Options) -> Run:
     graphs = model.graphs(declared_schemas(finder.rule for finder in finders))
     outputs = [model.resolve(name) for name in options.outputs]
-    before = model.node_count()
-    steps = iter(range(1, 1 << 62))
+    before = sum(_size(graph) for _, graph in graphs)
+    steps = count(1)
 
     def on_step() -> None:
         options.on_progress("fusing", min(1.0, next(steps) / (len(finders) * (len(graphs) + 1))))
@@ -103,7 +105,11 @@ def _fuse(finders: Sequence[Finder], model: Model, options: Options) -> Run:
         for label, graph in graphs
     ]
     ledgers, fused = [ledger for _, ledger in results], [graph for graph, _ in results]
-    return Run(ledgers, fused, outputs, before, model.node_count())
+    return Run(ledgers, fused, before, sum(map(_size, fused)))
+
+
+def _size(graph: Graph) -> int:
+    return sum(not node.implicit for node in graph.nodes())
 
 
 @contextmanager

@@ -34,6 +34,7 @@ def run(options: argparse.Namespace) -> None:
                 _feeds(options),
                 options.tolerance,
             ),
+            opset=options.opset,
             on_progress=progress.update,
         )
         try:

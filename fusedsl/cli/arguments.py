@@ -77,6 +77,9 @@ def _rules_and_model(parser: argparse.ArgumentParser) -> None:
     _names(parser, "--outputs", "A,B", "tensors that must stay, beside those that the model names")
     _names(parser, "--enable", "R,S", "add these bundled rules, such as non-general ones")
     _names(parser, "--disable", "R,S", "leave these rules out")
+    parser.add_argument(
+        "--opset", metavar="N", type=int, help="convert an ONNX model to this opset first"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 

@@ -26,6 +26,8 @@ class Node(NamedTuple):
     """Whether its value may differ from what its op says, as when it can be fed."""
     output_names: tuple[str, ...] = ()
     """For messages, where tensors have names of their own."""
+    implicit: bool = False
+    """Whether it stands for an argument or a weight that the file does not count as a node."""
 
 
 class Facts(NamedTuple):

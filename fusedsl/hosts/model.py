@@ -11,12 +11,12 @@ from fusedsl.errors import FuseError, did_you_mean
 from fusedsl.graph.protocol import Dialect, Facts, Graph, Node, Tensor
 from fusedsl.graph.schema import OpSchema
 
-Site = tuple[str | None, Tensor]
-"""A graph's label, and a tensor in that graph."""
+Site = tuple[str | None, str]
+"""A graph's label, and the name of a tensor in that graph."""
 
 
-class Model(Protocol):
-    """A model that fusedsl owns, and so may change in place."""
+class Graphs(Protocol):
+    """What the engine needs of a model."""
 
     @property
     def dialect(self) -> Dialect: ...
@@ -30,7 +30,15 @@ class Model(Protocol):
     def resolve(self, output: str) -> Tensor:
         """The tensor of a main graph that a user means."""
 
-    def node_count(self) -> int: ...
+
+class Model(Graphs, Protocol):
+    """A proto that fusedsl owns, and so may change in place."""
+
+    path: Path | None
+    """The file that it was read from."""
+
+    def convert(self, opset: int) -> None:
+        """Move to another version of the op set, before anything else is done."""
 
     def finish(self) -> Any:
         """The proto, with all edits in it."""
@@ -69,7 +77,7 @@ class Observed:
 
 
 class Runner(Protocol):
-    def entries(self, outputs: Sequence[Tensor]) -> Sequence[Entry]: ...
+    def entries(self, outputs: Sequence[str]) -> Sequence[Entry]: ...
 
     def run(self, entry: Entry, feeds: Mapping[str, Any], watch: Iterable[Site]) -> Observed:
         """Raises RunFailed with the runtime's own words."""

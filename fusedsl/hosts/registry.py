@@ -8,13 +8,17 @@ from typing import Any
 from fusedsl.errors import FuseError
 from fusedsl.graph.protocol import Dialect
 from fusedsl.hosts import formats
+from fusedsl.hosts.onnx.dialect import import_onnx, onnx_dialect
 from fusedsl.hosts.model import Model, Runner
 from fusedsl.hosts.tensorflow import model as tensorflow
 from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
 from fusedsl.hosts.tensorflow.protos import message
 from fusedsl.hosts.tensorflow.reading import KINDS
 
-DIALECTS: dict[str, Callable[[], Dialect]] = {"tensorflow": tensorflow_dialect}
+DIALECTS: dict[str, Callable[[], Dialect]] = {
+    "tensorflow": tensorflow_dialect,
+    "onnx": onnx_dialect,
+}
 
 
 def read_model(path: Path) -> Model:
@@ -24,42 +28,57 @@ def read_model(path: Path) -> Model:
 
 
 def from_bytes(data: bytes, path: Path) -> Model:
-    return tensorflow.from_bytes(data, path)
+    if not formats.is_onnx(data):
+        return tensorflow.from_bytes(data, path)
+    import_onnx(f"{path}: reading an ONNX model")
+    from fusedsl.hosts.onnx import model as onnx
+
+    return onnx.from_bytes(data, path)
 
 
-def adopt(proto: Any, path: Path | None = None) -> Model:
+def adopt(given: Any, path: Path | None = None) -> Model:
     """A model made from a copy of the caller's proto. `path` is where that was read from."""
-    package, _, kind = getattr(getattr(proto, "DESCRIPTOR", None), "full_name", "").rpartition(".")
-    if isinstance(proto, type) or package != "tensorflow" or kind not in KINDS:
-        raise FuseError(
-            f"cannot fuse a {type(proto).__name__}: pass a GraphDef, MetaGraphDef, SavedModel,"
-            " ONNX ModelProto, or an object that implements fusedsl.Graph"
-        )
-    if path and os.path.isdir(path):
-        path = tensorflow.graph_file(path)
-    return tensorflow.TensorFlowModel(convert(proto, message(kind)), path)
+    kind = (
+        ""
+        if isinstance(given, type)
+        else getattr(getattr(given, "DESCRIPTOR", None), "full_name", "")
+    )
+    if kind == "onnx.ModelProto":
+        from fusedsl.hosts.onnx.model import OnnxModel
+
+        return OnnxModel(given, path).copy()
+    if kind in (f"tensorflow.{each}" for each in KINDS):
+        if path and os.path.isdir(path):
+            path = tensorflow.graph_file(path)
+        return tensorflow.TensorFlowModel(_convert(given, message(given.DESCRIPTOR.name)), path)
+    raise FuseError(
+        f"cannot fuse a {type(given).__name__}: pass a GraphDef, MetaGraphDef, SavedModel,"
+        " ONNX ModelProto, or an object that implements fusedsl.Graph"
+    )
 
 
-def convert(proto: Any, kind: Any) -> Any:
+def release(model: Model, like: Any) -> Any:
+    """The fused proto, in the caller's own class."""
+    proto = model.finish()
+    return proto if isinstance(proto, type(like)) else _convert(proto, type(like))
+
+
+def _convert(proto: Any, kind: Any) -> Any:
     """`proto` as a message of another pool's class."""
     from google.protobuf.message import Error
 
     try:
         return kind.FromString(proto.SerializeToString(deterministic=True))
     except (Error, ValueError) as error:
-        raise FuseError(
-            f"the model is too deeply nested, or larger than {formats.TOO_LARGE}"
-        ) from error
+        cause = f"the model is too deeply nested, or larger than {formats.TOO_LARGE}"
+        raise FuseError(cause) from error
 
 
 def runner(model: Model) -> Runner:
-    assert isinstance(model, tensorflow.TensorFlowModel)
-    from fusedsl.hosts.tensorflow.running import TensorFlowRunner
+    if isinstance(model, tensorflow.TensorFlowModel):
+        from fusedsl.hosts.tensorflow.running import TensorFlowRunner
 
-    return TensorFlowRunner(model)
+        return TensorFlowRunner(model)
+    from fusedsl.hosts.onnx.running import OnnxRunner
 
-
-def release(model: Model, like: Any) -> Any:
-    """The fused model, in the caller's own class."""
-    proto = model.finish()
-    return proto if isinstance(proto, type(like)) else convert(proto, type(like))
+    return OnnxRunner(model.finish(), model.path)

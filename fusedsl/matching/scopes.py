@@ -3,14 +3,14 @@
 import operator
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from fusedsl.graph.view import View
 from fusedsl.language.rules import Rule, ScopeCondition
 from fusedsl.matching.refusals import Code, Refusal
 
-_HOLDS = {
+_HOLDS: dict[str, Callable[[int, int], bool]] = {
     **{"==": operator.eq, "!=": operator.ne, "exclude": operator.eq},
     **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
     "multiple of": lambda count, number: count > 0 and count % number == 0,

@@ -10,7 +10,7 @@ networkx drives the backtracking. What differs from its stock matcher:
   same value. That is a monomorphism into the graph with equal values shared or repeated at will.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 from networkx.algorithms.isomorphism import DiGraphMatcher
@@ -60,7 +60,7 @@ class _State:
         search.depth -= 1
 
 
-class Search(DiGraphMatcher):  # type: ignore[type-arg]
+class Search(DiGraphMatcher):
     def __init__(self, view: View, pattern: Pattern, equivalence: Equivalence) -> None:
         # The base class would copy the host's node set and raise the recursion limit.
         self.G1: Any = view
@@ -124,7 +124,7 @@ class Search(DiGraphMatcher):  # type: ignore[type-arg]
 
     # networkx's hooks
 
-    def candidate_pairs_iter(self) -> Iterator[tuple[Any, Any]]:
+    def candidate_pairs_iter(self) -> Generator[tuple[Any, Any], None, None]:
         if not self.alive:
             return
         if self.undecided:

@@ -98,6 +98,8 @@ class Ways:
         return not node.opaque and node.name.startswith(self.prefix)
 
     def _node(self, term: Operation, node: Node) -> Sequence[Way]:
+        if node.output_names and not self._has_results(term, node):
+            return ()
         goals = operand_goals(term.parts, node.inputs)
         captures = None if goals is None else self.attributes(term, node)
         if goals is None or captures is None:
@@ -109,6 +111,13 @@ class Ways:
         if a is b or x == y or not self.view.commutes(node):
             return [straight]
         return [straight, Way(((a, y), (b, x)), (node.name,), captures)]
+
+    def _has_results(self, term: Operation, node: Node) -> bool:
+        """Where no attribute counts an op's results, their number is part of what it computes."""
+        is_list = any(
+            port.many and not port.count_attribute for port in self.schema(term, node).outputs
+        )
+        return not is_list or len(node.output_names) == term.results
 
     def attributes(self, term: Operation, node: Node) -> Captures | None:
         """What the attributes capture, or None if one differs."""

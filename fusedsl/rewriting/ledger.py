@@ -55,7 +55,7 @@ class Ledger:
                 for k in known
                 if k in node.attributes and not known[k].derived
             },
-            replaced=edit.removed,
+            replaced=tuple(name for name in edit.removed if not view.nodes[name].implicit),
         )
         self.done.append(Done(fusion, edit, plan if self._keep_plans else None))
         self._fused.add((match.rule.name, match.where))
@@ -72,6 +72,13 @@ class Ledger:
     def refusals(self) -> Iterator[Refusal]:
         """Those that still matter. A scope keeps only the rule that came closest."""
         scopes: set[str] = set()
+        by_size = sorted(self._refusals.values(), key=lambda refusal: len(refusal.nodes))
+        largest = {(node, r.code): r.nodes for r in by_size for node in r.nodes}
+
+        def is_part(refusal: Refusal) -> bool:
+            """Of a larger match that was refused for the same kind of reason."""
+            return any(refusal.nodes < largest[node, refusal.code] for node in refusal.nodes)
+
         unsafe = {r.where for r in self._refusals.values() if r.code not in GUARD_CODES}
         for refusal in sorted(
             self._refusals.values(), key=lambda r: (r.where, -r.closeness, r.rule)
@@ -85,7 +92,7 @@ class Ledger:
                 taken = sum(map(self.has_taken, refusal.nodes))
                 if 2 * taken <= len(refusal.nodes) and refusal.where not in unsafe:
                     yield refusal
-            elif (refusal.rule, refusal.where) not in self._fused:
+            elif (refusal.rule, refusal.where) not in self._fused and not is_part(refusal):
                 yield refusal
 
 

@@ -7,6 +7,7 @@ from fusedsl.graph.flow import Flow
 from fusedsl.graph.order import fresh_name
 from fusedsl.graph.protocol import Facts, NewNode, Tensor
 from fusedsl.graph.view import View
+from fusedsl.language.terms import Term
 from fusedsl.matching.match import Match
 from fusedsl.matching.refusals import Code, Refused
 from fusedsl.rewriting import contexts, functions
@@ -29,7 +30,9 @@ def make_plan(
     outputs = [output for output in match.rule.outputs if output.name in match.outputs]
     old = [match.outputs[output.name] for output in outputs]
     tensors = match.bindings.tensors
-    given = {v: _existing(tensors[v], view) for v in match.rule.inputs if v in tensors}
+    given: dict[Term, Built] = {
+        v: _existing(tensors[v], view) for v in match.rule.inputs if v in tensors
+    }
     builder = Builder(
         match.bindings, given, lambda label: fresh_name(f"{old[0][0]}/{label}", taken)
     )

@@ -31,8 +31,9 @@ def select(
             if rival is None and isinstance(outcome, Plan):
                 rival = _clash(outcome, owners, sharers)
             if rival is not None:
-                # Rules that build the same op are forms of one fusion, and one of them won.
-                if rival.match.rule.op != match.rule.op:
+                # No loss if it is a part of the winner, or another form of the same fusion.
+                winner = rival.match
+                if not (match.operations < winner.operations or winner.rule.op == match.rule.op):
                     refusals.append(match.refusal(_lost_to(rival)))
             elif isinstance(outcome, Plan):
                 chosen.append(outcome)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fusedsl.errors import FuseError, VerificationError
-from fusedsl.graph.protocol import NewNode, Tensor
+from fusedsl.graph.protocol import NewNode
 from fusedsl.hosts.model import Entry, Observed, RunFailed, Runner, Site
 from fusedsl.rewriting.ledger import Done
 from fusedsl.verifying import feeds as feeding
@@ -17,7 +17,7 @@ def verify(
     original: Runner,
     fused: Runner,
     fusions: Sequence[Done],
-    outputs: Sequence[Tensor],
+    outputs: Sequence[str],
     feeds: Mapping[str, Any],
     tolerance: float | None,
 ) -> list[Check]:
@@ -27,11 +27,7 @@ def verify(
         raise FuseError("cannot tell which tensors to compare; name them with --outputs")
     feeds = feeding.normalised(feeds, entries)
     # Where a later fusion took in an earlier one, the name now belongs to the later.
-    sites = {
-        (done.fusion.function, tensor): (done, name)
-        for done in fusions
-        for tensor, name in zip(done.edit.outputs, done.fusion.outputs, strict=True)
-    }
+    sites = {(done.fusion.function, name): done for done in fusions for name in done.fusion.outputs}
     passes: dict[Site, list[Outcome]] = defaultdict(list)
     checks: list[Check] = []
     obstacles: list[FuseError] = []
@@ -51,7 +47,7 @@ def verify(
         for site in (site for site in before.sites if site in after.sites):
             outcome = compare_series(before.sites[site], after.sites[site], tolerance)
             if outcome.problem:
-                fusion, name = sites[site][0].fusion, sites[site][1]
+                fusion, name = sites[site].fusion, site[1]
                 place = f"{fusion.node}" + f" in {fusion.function}" * bool(fusion.function)
                 raise VerificationError(
                     f"{fusion.rule} changes {name} at node {place}: {outcome.problem}"
@@ -65,7 +61,7 @@ def verify(
             checks.append(Check(name, None, None, outcome.error, outcome.note))
     if len(obstacles) == len(entries):
         raise obstacles[0]
-    return [_summary(done, name, passes[site]) for site, (done, name) in sites.items()] + checks
+    return [_summary(done, site[1], passes[site]) for site, done in sites.items()] + checks
 
 
 def _baseline(

@@ -179,9 +179,7 @@ def recurrent_cases():
         return [y, *(state if isinstance(state, tuple) else [state])][keep]
 
     def unrolled(cell):
-        y, state = tf.nn.static_rnn(
-            cell(6), tf.unstack(placeholder(2, 3, 4), axis=1), dtype=tf.float32
-        )
+        y, _ = tf.nn.static_rnn(cell(6), tf.unstack(placeholder(2, 3, 4), axis=1), dtype=tf.float32)
         return [y[-1]]
 
     static = (3, 5, 4)

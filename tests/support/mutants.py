@@ -96,7 +96,7 @@ def _changes(node):
         return
     for attribute in op_def_registry.get(node.op).attr:
         key = attribute.name
-        old = node.attr[key] if key in node.attr else attribute.default_value
+        old = node.attr.get(key, attribute.default_value)
         field = {"bool": "b", "int": "i", "float": "f"}.get(attribute.type)
         if field and key != "N":
             value = {"b": not old.b, "i": old.i + 1, "f": old.f * 2 + 0.01}[field]

@@ -124,7 +124,8 @@ class Attributes(Mapping[str, Any]):
         return name in self._raw
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._raw)
+        keys: Iterator[str] = iter(self._raw)
+        return keys
 
     def __len__(self) -> int:
         return len(self._raw)

@@ -77,7 +77,8 @@ def _is_data(tensor: Tensor, view: View) -> bool:
 
 def _ends(view: View) -> list[Tensor]:
     """What nothing reads, leaving out whatever trains, saves, or exists only on a branch."""
-    flow, risky = Flow(view), set()
+    flow = Flow(view)
+    risky: set[str] = set()
     for name in flow.of_node:
         node = view.nodes[name]
         harmless = view.schemas[node.op].pure or node.op.startswith(_HARMLESS)

@@ -57,7 +57,9 @@ class FunctionGraph(NodeGraph):
             self._stated[argument.name] = [Facts(dtype, shape)]
             if len(argument.handle_data) == 1:
                 self._variables[argument.name] = read_shape(argument.handle_data[0].shape)
-        return [Node(argument.name, "_Arg") for argument in function.signature.input_arg]
+        return [
+            Node(argument.name, "_Arg", implicit=True) for argument in function.signature.input_arg
+        ]
 
     def _parse(self, text: str) -> Tensor:
         name, _, label = text.partition(":")

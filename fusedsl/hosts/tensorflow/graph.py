@@ -167,11 +167,10 @@ class NodeGraph:
             if colocations:
                 self._colocations[name] = colocations
         self.by_name = {name: self.by_name[name] for name in order}
-        for node in [
-            n for n in self.by_name.values() if n.after and not heirs.keys().isdisjoint(n.after)
-        ]:
-            self.by_name[node.name] = node._replace(after=inherited(node.after, heirs))
-            self._rewired.add(node.name)
+        for waiter in [node for node in self.by_name.values() if node.after]:
+            if not heirs.keys().isdisjoint(waiter.after):
+                self.by_name[waiter.name] = waiter._replace(after=inherited(waiter.after, heirs))
+                self._rewired.add(waiter.name)
         self._update_colocations(heirs, {node.name for node, *_ in made})
         self.edits += edits
         return self
@@ -193,10 +192,11 @@ class NodeGraph:
             namesake = self.definitions.get(node.name)
             if namesake is not None and namesake.HasField("experimental_debug_info"):
                 definition.experimental_debug_info.CopyFrom(namesake.experimental_debug_info)
-            call = node.function and define(
-                node, lambda n: (self.definitions[n], self.calls.get(n))
-            )
+            call = define(node, self._original) if node.function else None
             yield node, definition, call, outside
+
+    def _original(self, name: str) -> tuple[Any, Call | None]:
+        return self.definitions[name], self.calls.get(name)
 
     def _update_colocations(self, heirs: Mapping[str, str], new: set[str]) -> None:
         for name, others in self._colocations.items():

@@ -80,7 +80,7 @@ def common(first: Any, second: Any) -> Any:
 def either(first: Known, second: Known) -> Known:
     """What holds of a tensor that is one or the other."""
     written = [each.element for each in (first, second) if each.element != "unwritten"]
-    element = common(written[0], written[-1]) if written else "unwritten"
+    element: Any = common(written[0], written[-1]) if written else "unwritten"
     shape = common(first.shape, second.shape)
     return Known(shape, None if shape is None else common(first.values, second.values), element)
 

@@ -71,15 +71,15 @@ class TensorFlowModel:
         name, port = resolve_tensor(output, nodes)
         graph = next(part.main for part in self.parts if name in part.main.by_name)
         schema = self.dialect.schema(graph.by_name[name].op)
-        ports = schema and schema.result_ports(graph.attributes(name))
+        ports = schema.result_ports(graph.attributes(name)) if schema else None
         if port and ports is not None and port >= len(ports):
             raise FuseError(
                 f"the model has no output `{output}`: {name} has {plural(len(ports), 'output')}"
             )
         return name, port
 
-    def node_count(self) -> int:
-        return sum(len(graph.definitions) for part in self.parts for _, graph in part.graphs)
+    def convert(self, opset: int) -> None:
+        raise FuseError("--opset converts ONNX models, and this is a TensorFlow model")
 
     def finish(self) -> Any:
         for part in self.parts:

@@ -27,10 +27,10 @@ class TensorFlowRunner:
         self._model = model
         model.finish()
 
-    def entries(self, outputs: Sequence[Tensor]) -> Sequence[Entry]:
+    def entries(self, outputs: Sequence[str]) -> Sequence[Entry]:
         self._model.graphs({})
-        parts = enumerate(self._model.parts)
-        return [e for i, part in parts for e in entries_of(part.meta, View(part.main), outputs, i)]
+        parts, named = enumerate(self._model.parts), [*map(self._model.resolve, outputs)]
+        return [e for i, part in parts for e in entries_of(part.meta, View(part.main), named, i)]
 
     def run(self, entry: Entry, feeds: Mapping[str, Any], watch: Iterable[Site]) -> Observed:
         tf, model = self._tf, self._model.copy()
@@ -41,13 +41,15 @@ class TensorFlowRunner:
         ends = []
         for label, graph in part.graphs:
             view = View(graph)
-            position = {n: i for i, n in enumerate(view.sorted_names())}
-            here = (s for s in watch if s[0] == label and s[1][0] in position)
-            for site in sorted(here, key=lambda site: position[site[1][0]]):
-                dtype = view.dtype(site[1])
+            position = {name: index for index, name in enumerate(view.sorted_names())}
+            here = {parse_tensor(name): (at, name) for at, name in watch if at == label}
+            for tensor in sorted(
+                (t for t in here if t[0] in position), key=lambda t: position[t[0]]
+            ):
+                dtype = view.dtype(tensor)
                 if dtype and dtype not in NOT_DATA:
-                    token = _register(tf, callbacks, seen.setdefault(site, []))
-                    ends.append(_tap(graph, view, site[1], dtype, token, entry))
+                    token = _register(tf, callbacks, seen.setdefault(here[tensor], []))
+                    ends.append(_tap(graph, view, tensor, dtype, token, entry))
         _make_repeatable(part.graph_def)
         config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
         # The graphs are compared as they are written, not as an optimiser would leave them.

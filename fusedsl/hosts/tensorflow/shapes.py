@@ -124,7 +124,7 @@ def _binary(call: Call) -> Known:
 
 
 @rule("Equal NotEqual")
-def _compare(call: Call) -> Known:
+def _compare(call: Call) -> Known | list[Known]:
     return _binary(call) if call.attribute("incompatible_shape_error") else NOTHING
 
 

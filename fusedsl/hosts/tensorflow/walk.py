@@ -48,13 +48,29 @@ class ShapeWalk:
         return ""
 
     def _own_dtype(self, tensor: Tensor) -> str | None:
-        name, index = tensor
-        schema = self._graph.dialect.schema(self._nodes[name].op)
-        stated = self._graph.facts(tensor).dtype
-        if stated or schema is None:
-            return stated
-        ports = schema.result_ports(self._graph.attributes(name)) or ()
-        return ports[index].dtype or None if index < len(ports) else None
+        """As stated, or as an attribute says, or else that of an operand of the same type."""
+        graph, dtype = self._graph, None
+        trail: dict[Tensor, None] = {}
+        while tensor not in trail and not (
+            dtype := self._dtypes.get(tensor) or graph.facts(tensor).dtype
+        ):
+            trail[tensor] = None
+            node, attributes = self._nodes[tensor[0]], graph.attributes(tensor[0])
+            schema = graph.dialect.schema(node.op)
+            ports = (schema.result_ports(attributes) or ()) if schema else ()
+            if schema is None or tensor[1] >= len(ports):
+                break
+            variable, dtype = ports[tensor[1]].type_variable, ports[tensor[1]].dtype or None
+            if not variable or variable in attributes:
+                break
+            operands = zip(node.inputs, schema.operand_ports(len(node.inputs)), strict=False)
+            source = next((t for t, port in operands if port.type_variable == variable), None)
+            if source is None:
+                break
+            tensor = source
+        if dtype:
+            self._dtypes.update(dict.fromkeys(trail, dtype))
+        return dtype
 
     @cached_property
     def _read_as(self) -> dict[Tensor, str]:
@@ -127,7 +143,7 @@ class ShapeWalk:
                 found = rule(Call(node, [self._at(t) for t in live], graph))
             except (ArithmeticError, IndexError, KeyError, TypeError, ValueError):
                 found = NOTHING  # too little is known, or the graph could never run
-            results = [found] if type(found) is Known else found
+            results = [found] if isinstance(found, Known) else found
         return self._with_stated(name, results or [NOTHING], stated)
 
     def _with_stated(self, name: str, results: Sequence[Known], first: Facts) -> Sequence[Known]:

@@ -87,7 +87,7 @@ def write_folder(target: Path, source: Path, name: str, pieces: Iterable[bytes])
 
     with files.staged(target) as folder:
         folder.mkdir()
-        for parent, subfolders, names in os.walk(source, _raise, followlinks=True):
+        for parent, subfolders, names in os.walk(source, onerror=_raise, followlinks=True):
             there = folder / Path(parent).relative_to(source)
             for subfolder in subfolders:
                 (there / subfolder).mkdir()

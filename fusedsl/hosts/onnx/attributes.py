@@ -1,0 +1,110 @@
+"""ONNX's attributes, tensors and types, to and from plain Python values."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from onnx import AttributeProto, TensorProto, helper, numpy_helper
+
+from fusedsl.graph import numbers
+from fusedsl.graph.protocol import Facts
+
+DTYPE_ATTRIBUTES = {"to", "dtype", "stash_type", "output_dtype", "output_datatype"}
+"""Integers in the file, which rules write as dtypes."""
+
+_RENAMED = {"float": "float32", "double": "float64"}
+DTYPE_NAMES = {n: _RENAMED.get(k.lower(), k.lower()) for k, n in TensorProto.DataType.items() if n}
+DTYPE_NUMBERS = {name: number for number, name in DTYPE_NAMES.items()}
+_CONSTANT_FORMS = {"float": "float32", "int": "int64", "string": "string"}
+
+
+def _text(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+def read_attribute(attribute: Any, *, is_standard: bool) -> Any:
+    """What rules cannot write becomes bytes, which still compare."""
+    kind = AttributeProto.UNDEFINED if attribute.ref_attr_name else attribute.type
+    if kind == AttributeProto.INT:
+        is_dtype = is_standard and attribute.name in DTYPE_ATTRIBUTES
+        return DTYPE_NAMES.get(attribute.i, attribute.i) if is_dtype else attribute.i
+    if kind == AttributeProto.INTS:
+        return tuple(attribute.ints)
+    if kind == AttributeProto.FLOAT:
+        return attribute.f
+    if kind == AttributeProto.FLOATS:
+        return tuple(attribute.floats)
+    if kind == AttributeProto.STRING:
+        return _text(attribute.s)
+    if kind == AttributeProto.STRINGS:
+        return tuple(map(_text, attribute.strings))
+    return attribute.SerializeToString(deterministic=True)
+
+
+def make_attribute(name: str, value: Any, type_: str) -> Any:
+    if type_ == "dtype":
+        value = DTYPE_NUMBERS[value]
+    kind = {"dtype": "INT", "bool": "INT"}.get(type_, type_.upper())
+    return helper.make_attribute(name, value, attr_type=getattr(AttributeProto, kind))
+
+
+def constant_tensor(node: Any) -> Any:
+    """The TensorProto of a Constant node, whichever way it is written; None if it has none."""
+    for attribute in node.attribute[:1]:
+        form = attribute.name.removeprefix("value_").removesuffix("s")
+        if attribute.ref_attr_name:
+            break
+        if attribute.name == "value":
+            return attribute.t
+        if (
+            form in _CONSTANT_FORMS
+            and AttributeProto.AttributeType.Name(attribute.type).lower() == attribute.name[6:]
+        ):
+            value = read_attribute(attribute, is_standard=False)
+            values, shape = (value, (len(value),)) if type(value) is tuple else ((value,), ())
+            return make_tensor(values, Facts(_CONSTANT_FORMS[form], shape))
+    return None
+
+
+def make_tensor(values: Sequence[Any], facts: Facts) -> Any:
+    dtype = facts.dtype or ""
+    tensor = TensorProto(
+        data_type=DTYPE_NUMBERS[dtype], dims=[size or 0 for size in facts.shape or ()]
+    )
+    if dtype == "string":
+        tensor.string_data.extend(text.encode("utf-8", "surrogateescape") for text in values)
+    else:
+        tensor.raw_data = numbers.pack(values, dtype)
+    return tensor
+
+
+def tensor_facts(tensor: Any) -> Facts:
+    shape = tuple(tensor.dims)
+    return Facts(DTYPE_NAMES.get(tensor.data_type), None if min(shape, default=0) < 0 else shape)
+
+
+def read_tensor(tensor: Any, folder: Path | None) -> Sequence[Any] | None:
+    dtype = DTYPE_NAMES.get(tensor.data_type, "")
+    is_external = tensor.data_location == TensorProto.EXTERNAL
+    if (
+        dtype not in numbers.DTYPES
+        or dtype.startswith("complex")
+        or (is_external and folder is None)
+    ):
+        return None
+    if is_external:
+        original, tensor = tensor, TensorProto()  # reading must not inline it
+        tensor.CopyFrom(original)
+    try:
+        array = numpy_helper.to_array(tensor, str(folder or ""))
+    except Exception:  # damaged or missing data, in any of several libraries' words
+        return None
+    return tuple((array.astype("float32") if dtype == "bfloat16" else array).ravel().tolist())
+
+
+def value_facts(info: Any) -> Facts:
+    tensor = info.type.tensor_type
+    if not tensor.HasField("shape"):
+        return Facts(DTYPE_NAMES.get(tensor.elem_type))
+    sizes = [dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim]
+    return Facts(DTYPE_NAMES.get(tensor.elem_type), tuple([None if s < 0 else s for s in sizes]))

@@ -1,0 +1,57 @@
+"""The `onnx` dialect."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from fusedsl.errors import FuseError
+from fusedsl.graph.protocol import Dialect
+from fusedsl.graph.schema import OpSchema
+from fusedsl.hosts.optable import OpTable
+
+TABLE = Path(__file__).with_name("ops.tsv")
+
+
+def import_onnx(purpose: str) -> Any:
+    try:
+        import onnx
+    except ImportError:
+        raise FuseError(f"{purpose} needs ONNX: pip install onnx") from None
+    return onnx
+
+
+@cache
+def _table() -> OpTable:
+    return OpTable(TABLE)
+
+
+@cache
+def onnx_dialect(opset: int = 0) -> Dialect:
+    """Without an opset, it serves only to check rules."""
+
+    @cache
+    def schema(op: str) -> OpSchema | None:
+        import_onnx("a graph of the onnx dialect")
+        from fusedsl.hosts.onnx.schemas import installed_schema
+
+        return installed_schema(op, opset)
+
+    return Dialect(
+        name="onnx",
+        schema=schema,
+        revisions=_table().revisions,
+        op_names=_table().names,
+        operators={
+            "+": ("Add", "Sum"),
+            "-": ("Sub",),
+            "neg": ("Neg",),
+            "*": ("Mul",),
+            "/": ("Div",),
+        },
+        constant_op="Constant",
+        identity_op="Identity",
+        bundle_op="Identity",
+        index_dtype="int64",
+        has_domains=True,
+        opset=opset,
+    )

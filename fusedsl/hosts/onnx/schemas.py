@@ -1,0 +1,73 @@
+"""ONNX's own schemas as OpSchemas."""
+
+from typing import Any
+
+from onnx import defs
+
+from fusedsl.graph.schema import Attribute, OpSchema, Port, Role
+from fusedsl.hosts.onnx.attributes import DTYPE_ATTRIBUTES, read_attribute
+
+_COMMUTATIVE = {
+    *("Add", "Sum", "Mul", "Min", "Max", "Mean", "Equal", "And", "Or", "Xor"),
+    *("BitwiseAnd", "BitwiseOr", "BitwiseXor"),
+}
+_ROLES = {
+    "Constant": Role.CONSTANT,
+    "Identity": Role.IDENTITY,
+    "Shape": Role.SHAPE,
+    "Size": Role.SHAPE,
+}
+_RENAMED = {"float": "float32", "double": "float64"}
+
+
+def installed_schema(op: str, opset: int) -> OpSchema | None:
+    if not (op.isidentifier() and op.isascii() and 0 < opset < 2**31 and defs.has(op, opset)):
+        return None
+    return schema_of(defs.get_schema(op, opset))
+
+
+def schema_of(op: Any) -> OpSchema:
+    allowed = {
+        constraint.type_param_str: tuple(sorted(map(_dtype, constraint.allowed_type_strs)))
+        for constraint in op.type_constraints
+    }
+    attributes = {
+        name: Attribute(
+            "dtype"
+            if name in DTYPE_ATTRIBUTES and each.type.name == "INT"
+            else each.type.name.lower(),
+            each.required,
+            read_attribute(each.default_value, is_standard=True)
+            if each.default_value.type
+            else None,
+        )
+        for name, each in sorted(op.attributes.items())
+    }
+
+    def port(parameter: Any) -> Port:
+        variable, option = parameter.type_str, parameter.option.name
+        dtypes = allowed.get(variable) or (_dtype(variable),)
+        return Port(
+            parameter.name,
+            dtype="" if dtypes[1:] else dtypes[0],
+            type_variable=variable if dtypes[1:] else "",
+            many=option == "Variadic",
+            mixed=option == "Variadic" and not parameter.is_homogeneous,
+            optional=option == "Optional" or (option == "Variadic" and not parameter.min_arity),
+        )
+
+    inputs, outputs = tuple(map(port, op.inputs)), [*map(port, op.outputs)]
+    if "to" in attributes:
+        outputs[0] = outputs[0]._replace(type_variable="to")
+    pure = "seed" not in attributes and all(a.type != "graph" for a in attributes.values())
+    return OpSchema(
+        *(op.name, inputs, tuple(outputs), attributes, allowed, _ROLES.get(op.name, Role.COMPUTE)),
+        pure=pure,
+        commutative=op.name in _COMMUTATIVE,
+        since=op.since_version,
+    )
+
+
+def _dtype(written: str) -> str:
+    name = written[7:-1] if written.startswith("tensor(") else written.replace(" ", "")
+    return _RENAMED.get(name, name)

@@ -1,0 +1,95 @@
+"""Walking the nested parts of an ONNX model."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from onnx import AttributeProto, ModelProto, TensorProto, helper
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+_FEEDABLE_SINCE = 4
+"""Before this IR version every initializer is listed as an input, and none can be fed."""
+_SMALL = 1024
+
+
+def opset_of(owner: Any) -> int:
+    """Of a model or a function."""
+    return max((e.version for e in owner.opset_import if e.domain in STANDARD_DOMAINS), default=0)
+
+
+def subgraphs(node: Any) -> Iterator[tuple[str, Any]]:
+    for attribute in node.attribute:
+        if attribute.type == AttributeProto.GRAPH:
+            yield attribute.name, attribute.g
+        elif attribute.type == AttributeProto.GRAPHS:
+            yield from ((f"{attribute.name}_{i}", g) for i, g in enumerate(attribute.graphs))
+
+
+def bodies(*roots: Any) -> list[Any]:
+    """These graphs or functions, and all the graphs nested in them."""
+    found = list(roots)
+    for body in found:
+        found += (graph for node in body.node if node.attribute for _, graph in subgraphs(node))
+    return found
+
+
+def external_tensors(model: Any) -> list[Any]:
+    tensors = []
+    for body in bodies(model.graph, *model.functions):
+        attributes = [attribute for node in body.node for attribute in node.attribute]
+        sparse = [*getattr(body, "sparse_initializer", ())]
+        tensors += [
+            *getattr(body, "initializer", ()),
+            *(t for s in sparse for t in (s.values, s.indices)),
+        ]
+        tensors += [
+            tensor for attribute in attributes for tensor in (attribute.t, *attribute.tensors)
+        ]
+    return [tensor for tensor in tensors if tensor.data_location == TensorProto.EXTERNAL]
+
+
+def can_feed_initializers(model: Any) -> bool:
+    return bool(model.ir_version >= _FEEDABLE_SINCE)
+
+
+def raise_ir_version(model: Any, version: int) -> None:
+    """Without letting the weights of an old model become feedable."""
+    if not can_feed_initializers(model) and version >= _FEEDABLE_SINCE:
+        for graph in bodies(model.graph):
+            keep_only(
+                graph.input, {i.name for i in graph.input} - {t.name for t in graph.initializer}
+            )
+    model.ir_version = max(model.ir_version, version)
+
+
+def keep_only(field: Any, names: set[str]) -> None:
+    """Sorting moves pointers, where deleting one by one is quadratic and copying moves weights."""
+    kept = sum(entry.name in names for entry in field)
+    if kept < len(field):
+        field.sort(key=lambda entry: entry.name not in names)
+        del field[kept:]
+
+
+def without_weights(model: Any) -> Any:
+    """A copy for ONNX's tools, with inputs for the initializers that are large or can be fed."""
+    graph = model.graph
+    light = ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
+    light.functions.extend(model.functions)
+    light.graph.name = graph.name
+    for field in ("node", "input", "output", "value_info"):
+        getattr(light.graph, field).extend(getattr(graph, field))
+    inputs = {info.name for info in graph.input}
+    for tensor in graph.initializer:
+        is_small = math.prod(tensor.dims) <= _SMALL and tensor.data_location != TensorProto.EXTERNAL
+        if is_small and not (tensor.name in inputs and can_feed_initializers(model)):
+            light.graph.initializer.append(tensor)
+        elif tensor.name not in inputs:
+            light.graph.input.append(
+                helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            )
+    for sparse in graph.sparse_initializer:
+        info = helper.make_tensor_value_info(
+            sparse.values.name, sparse.values.data_type, sparse.dims
+        )
+        light.graph.input.extend([info] * (info.name not in inputs))
+    return light
