@@ -1,9 +1,9 @@
 """A declarative language for graph-fusion rules, and the engine that applies them."""
 
 from fusedsl.api import Result, apply, dialect, find
+from fusedsl.errors import FuseError, VerificationError
 from fusedsl.graph.protocol import Edit, Facts, Graph, NewNode, Node
 from fusedsl.hosts.adapter import check_graph
-from fusedsl.errors import FuseError, VerificationError
 from fusedsl.language.rules import RuleSet
 from fusedsl.library import load_rules, parse_rules
 from fusedsl.rewriting.results import Fusion, Skip

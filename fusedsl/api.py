@@ -8,9 +8,9 @@ from typing import Any, Generic, TypeVar
 from fusedsl.engine import Options, finders_for, fuse, run_rules
 from fusedsl.errors import FuseError, did_you_mean
 from fusedsl.graph.protocol import Dialect, Graph
+from fusedsl.hosts import registry
 from fusedsl.hosts.adapter import Adapted
 from fusedsl.hosts.onnx.dialect import onnx_dialect
-from fusedsl.hosts import registry
 from fusedsl.language.rules import RuleSet
 from fusedsl.library import PathLike, names
 from fusedsl.rewriting.results import Fusion, Skip

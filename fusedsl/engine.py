@@ -8,6 +8,7 @@ from typing import Any
 
 from fusedsl.errors import FuseError
 from fusedsl.graph.protocol import Graph
+from fusedsl.graph.view import View
 from fusedsl.hosts.model import Graphs, Model
 from fusedsl.hosts.registry import runner
 from fusedsl.language.rules import Rule
@@ -106,6 +107,11 @@ def run_rules(finders: Sequence[Finder], model: Graphs, options: Options) -> Run
     ]
     ledgers, fused = [ledger for _, ledger in results], [graph for graph, _ in results]
     return Run(ledgers, fused, before, sum(map(_size, fused)))
+
+
+def views_of(model: Graphs, rules: Iterable[Rule] = ()) -> list[tuple[str | None, View]]:
+    declared = declared_schemas(rules)
+    return [(label, View(graph, (), declared)) for label, graph in model.graphs(declared)]
 
 
 def _size(graph: Graph) -> int:

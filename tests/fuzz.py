@@ -28,6 +28,7 @@ def _material():
     texts = [p.read_text() for p in sorted(PATTERNS.rglob("*.fuse"))] + [c["rules"] for c in cases]
     models = [sample(name).data for name in sample_names() if name.startswith("tf1_15")]
     models += [(MODELS / "rpn/saved_model_tf2/saved_model.pb").read_bytes()]
+    models += [path.read_bytes() for path in sorted(MODELS.glob("zoo/*.onnx"))]
     small = [registry.from_bytes(data, Path("m")).proto for data in models if len(data) < 2500]
     return texts, models + [text_format.MessageToBytes(proto) for proto in small]
 
@@ -108,6 +109,8 @@ def _damage_field(proto, chooser):
             items = items if hasattr(items, "append") else [items]
             stack += [item for item in items if hasattr(item, "ListFields")]
             spots.append((message, field.name, value))
+    if not spots:
+        return
     message, name, value = chooser.choice(spots)
     other = chooser.choice([v for _, n, v in spots if n == name])
     with suppress(TypeError, ValueError, AttributeError):

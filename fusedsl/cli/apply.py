@@ -1,15 +1,17 @@
 """`fusedsl apply`."""
 
 import argparse
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from fusedsl import files
 from fusedsl.cli import summary
 from fusedsl.cli.inputs import CheckFailed, print_json, rules_and_model
 from fusedsl.cli.terminal import Progress
 from fusedsl.engine import Options, Run, about, fuse
 from fusedsl.errors import FuseError, VerificationError
-from fusedsl.hosts.model import check_file_target
+from fusedsl.hosts.model import Model, check_file_target
 from fusedsl.language.loader import BUNDLED
 from fusedsl.language.rules import RuleSet
 from fusedsl.library import read_rules, require_known
@@ -22,10 +24,7 @@ def run(options: argparse.Namespace) -> None:
         rules, model = rules_and_model(options)
         _check_required_names(options.require, rules)
         target = Path(options.output) if options.output else model.default_target()
-        if not options.dry_run:
-            model.check_target(target)
-            if target.is_file():
-                check_file_target(target, map(Path, filter(None, [*options.paths, options.feeds])))
+        _check_targets(model, target, options)
         settings = Options(
             *(
                 options.outputs,
@@ -35,6 +34,7 @@ def run(options: argparse.Namespace) -> None:
                 options.tolerance,
             ),
             opset=options.opset,
+            keep_plans=bool(options.report),
             on_progress=progress.update,
         )
         try:
@@ -44,9 +44,9 @@ def run(options: argparse.Namespace) -> None:
             raise CheckFailed(f"{error}; nothing was written") from None
         idle = sorted(set(options.require) - {fusion.rule for fusion in result.fusions})
         written = None if idle or options.dry_run else target
-        if written:
+        if not idle:
             progress.update("writing", 0.0)
-            model.save(written)
+            _write(model, written, result, options)
 
     if not options.json:
         summary.show(result, written, model.dialect.name, options)
@@ -55,6 +55,36 @@ def run(options: argparse.Namespace) -> None:
         raise CheckFailed(message, _report(result, written))
     if options.json:
         print_json(**_report(result, written))
+
+
+def _check_targets(model: Model, target: Path, options: argparse.Namespace) -> None:
+    """Before the work, so that none is wasted."""
+    inputs = [*map(Path, filter(None, [*options.paths, options.feeds, model.path]))]
+    if not options.dry_run:
+        model.check_target(target)
+        if target.is_file():
+            check_file_target(target, inputs)
+    if options.report:
+        page = Path(options.report)
+        check_file_target(page, inputs)
+        if page.resolve().is_relative_to(target.resolve()):
+            raise FuseError(f"{page}: the report and the model need places of their own")
+        if page.is_file() and page.suffix.lower() not in (".html", ".htm"):
+            raise FuseError(f"{page}: the report would replace a file that is not a page")
+
+
+def _write(model: Model, target: Path | None, result: Run, options: argparse.Namespace) -> None:
+    """Both files or neither."""
+    with ExitStack() as stack:
+        if options.report:
+            from fusedsl.cli.report import page
+
+            text = page(result, Path(options.paths[-1]).name)
+            files.write_bytes(
+                stack.enter_context(files.staged(Path(options.report))), [text.encode()]
+            )
+        if target:
+            model.save(target)
 
 
 def _check_required_names(required: list[str], rules: RuleSet) -> None:

@@ -9,6 +9,11 @@ from fusedsl.errors import FuseError, did_you_mean
 
 _SUMMARIES = {
     "apply": "fuse a model and write the result",
+    "explain": "say what each rule fused, and how near it came elsewhere",
+    "scopes": "show a model's scopes, with their op counts",
+    "learn": "print a rule drafted from one scope of a model",
+    "check": "report every error in rule files",
+    "list": "list rules with their ops",
 }
 _RULES = (
     "RULES are .fuse files or folders of them, and every rule in them applies. Without RULES, the"
@@ -26,14 +31,12 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
+    commands = (f"  {name:<9}{summary}" for name, summary in _SUMMARIES.items())
     top = _Parser(
         prog="fusedsl",
         usage="fusedsl COMMAND [ARGUMENTS]",
         description="Fuse groups of graph nodes into single ops, by rules written in .fuse files.",
-        epilog="\n".join(
-            ["commands:", *(f"  {name:<9}{summary}" for name, summary in _SUMMARIES.items())]
-            + ["", "`fusedsl COMMAND --help` tells more."]
-        ),
+        epilog="\n".join(["commands:", *commands, "", "`fusedsl COMMAND --help` tells more."]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     top.add_argument("--version", action="version", version=f"fusedsl {__version__}")
@@ -80,6 +83,10 @@ def _rules_and_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--opset", metavar="N", type=int, help="convert an ONNX model to this opset first"
     )
+    _json(parser)
+
+
+def _json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -113,6 +120,44 @@ def _apply(parser: argparse.ArgumentParser) -> None:
         "--tolerance", metavar="T", type=_tolerance, help="for --verify (default: 1e-4 for float32)"
     )
     add("--dry-run", action="store_true", help="report, but write no model")
+    add(
+        "--report",
+        metavar="PAGE.html",
+        help="also write a page that draws what fused and what did not",
+    )
 
 
-_BUILDERS = {"apply": _apply}
+def _explain(parser: argparse.ArgumentParser) -> None:
+    _names(parser, "--rule", "R", "only this rule, in full; a bundled one is switched on")
+    _rules_and_model(parser)
+
+
+def _scopes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("--scope", metavar="PATH", help="only this scope, with all its counts")
+    parser.add_argument(
+        "--depth", metavar="N", type=int, default=3, help="levels to show (default: 3)"
+    )
+    _json(parser)
+
+
+def _learn(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("--scope", metavar="PATH", required=True, help="its path, or how that ends")
+    parser.add_argument("--op", metavar="NAME", required=True, help="the name of the fused op")
+
+
+def _check(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="RULES", help=".fuse files or folders of them")
+    _json(parser)
+
+
+def _list(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="*", metavar="RULES", help="default: the bundled library")
+    _json(parser)
+
+
+_BUILDERS = {
+    **{"apply": _apply, "explain": _explain, "scopes": _scopes},
+    **{"learn": _learn, "check": _check, "list": _list},
+}

@@ -3,14 +3,17 @@
 import argparse
 import json
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fusedsl.errors import FuseError
+from fusedsl.errors import FuseError, did_you_mean
+from fusedsl.graph.view import View
 from fusedsl.hosts import registry
 from fusedsl.hosts.model import Model
 from fusedsl.language.rules import RuleSet
 from fusedsl.library import load_rules
+from fusedsl.matching.scopes import Scopes
 
 JSON_VERSION = 1
 _MODEL_SUFFIXES = (".pb", ".pbtxt", ".meta", ".onnx")
@@ -41,6 +44,22 @@ def rules_and_model(options: argparse.Namespace) -> tuple[RuleSet, Model]:
             f"{', '.join(map(str, rule_paths))}: there is no rule here, only patterns or ops"
         )
     return rules, registry.read_model(model_path)
+
+
+def find_scope(
+    views: Sequence[tuple[str | None, View]], wanted: str
+) -> tuple[str | None, View, str]:
+    """The scope with this path, or else the first whose path ends so."""
+    everywhere = [(label, view, Scopes(view)) for label, view in views]
+    for label, view, scopes in everywhere:
+        if wanted.rstrip("/") in scopes.children and wanted.strip("/"):
+            return label, view, wanted.rstrip("/")
+    for label, view, scopes in everywhere:
+        for path in scopes.instances(wanted.strip("/")):
+            return label, view, path
+    paths = {path for _, _, scopes in everywhere for path in scopes.children}
+    hint = did_you_mean(wanted, paths | {path.rpartition("/")[2] for path in paths})
+    raise FuseError(f"the model has no scope `{wanted}`{hint or '; `fusedsl scopes` lists them'}")
 
 
 def print_json(**fields: Any) -> None:

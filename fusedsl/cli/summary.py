@@ -25,6 +25,8 @@ def show(run: Run, written: Path | None, dialect: str, options: argparse.Namespa
         say(f"{counts} Wrote ", ("bold", str(written)))
     else:
         say(counts, " Dry run: no model was written." * options.dry_run)
+    if options.report and (written or options.dry_run):
+        say("The report is ", ("bold", options.report))
     bare = sorted(
         {n.schema.name for done in run.done for n in done.edit.added if n.schema.declared}
     )

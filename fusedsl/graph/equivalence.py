@@ -80,7 +80,7 @@ class Equivalence:
         if view.roles[a.op] is Role.CONSTANT:
             return view.constant_facts(a.name) == view.constant_facts(b.name) and self._equal(a, b)
         holes = [tensor is None for tensor in a.inputs] == [tensor is None for tensor in b.inputs]
-        return holes and view.settings(a) == view.settings(b)
+        return holes and not view.sees_variable(a) and view.settings(a) == view.settings(b)
 
     def _equal(self, a: Node, b: Node) -> bool:
         ours, theirs = self._view.values(a.name), self._view.values(b.name)

@@ -60,3 +60,9 @@ def converted(value: Any, dtype: str) -> Any:
     except struct.error:
         return None
     return int(value)
+
+
+def shortest(value: float, dtype: str) -> float:
+    """The briefest decimal that gives a float back: 0.4, not 0.4000000059604645."""
+    shorter = (float(f"{value:.{digits}g}") for digits in range(3 if "16" in dtype else 6, 10))
+    return next((each for each in shorter if rounded(each, dtype) == value), value)

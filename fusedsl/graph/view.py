@@ -120,6 +120,11 @@ class View:
             tensor and self.nodes[tensor[0]].op in self._variable_ops for tensor in node.inputs
         )
 
+    def sees_variable(self, node: Node) -> bool:
+        """Whether it reads an Identity of a variable, which shares the variable's memory."""
+        sources = (self.nodes[self.source(t)[0]] for t in node.inputs if t and self._variable_ops)
+        return any(self.roles[s.op] is Role.IDENTITY and not self.is_pure(s) for s in sources)
+
     def commutes(self, node: Node) -> bool:
         schema = self.schemas[node.op]
         if not schema.commutative or len(node.inputs) != 2:

@@ -8,8 +8,8 @@ from typing import Any
 from fusedsl.errors import FuseError
 from fusedsl.graph.protocol import Dialect
 from fusedsl.hosts import formats
-from fusedsl.hosts.onnx.dialect import import_onnx, onnx_dialect
 from fusedsl.hosts.model import Model, Runner
+from fusedsl.hosts.onnx.dialect import import_onnx, onnx_dialect
 from fusedsl.hosts.tensorflow import model as tensorflow
 from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
 from fusedsl.hosts.tensorflow.protos import message

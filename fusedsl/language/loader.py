@@ -59,6 +59,13 @@ class Loader:
         loaded = self._text(text, name, Path())
         return self._finish(loaded[1] if loaded else [])
 
+    def module(self, path: Path) -> Module:
+        """The patterns and ops that a file has."""
+        loaded = self._file(path)
+        self._finish(())
+        assert loaded is not None
+        return loaded[0]
+
     def _finish(self, rules: Iterable[Rule]) -> list[Rule]:
         unique: dict[tuple[str, str], Rule] = {}
         for rule in rules:
@@ -67,8 +74,9 @@ class Loader:
                 self._errors.append(
                     defined_twice(Name(rule.span, rule.name), first.span, "defined")
                 )
-        if self._errors:
-            raise RuleError(self._errors)
+        errors, self._errors = self._errors, []
+        if errors:
+            raise RuleError(errors)
         return [unique[key] for key in sorted(unique)]
 
     def _file(self, path: Path) -> tuple[Module, list[Rule]] | None:

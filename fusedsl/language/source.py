@@ -38,6 +38,10 @@ class Span(NamedTuple):
         code = [line if '"' in line else line.partition("#")[0] for line in lines]
         return " ".join(line.strip() for line in code)
 
+    @property
+    def source_line(self) -> str:
+        return self.source.text[self.start - self.column + 1 :].partition("\n")[0]
+
     def to(self, last: "Span") -> "Span":
         return Span(self.source, self.start, last.end)
 
@@ -50,7 +54,7 @@ class Diagnostic(NamedTuple):
     def render(self) -> str:
         span = self.span
         number, before = str(span.line), span.column - 1
-        line = span.source.text[span.start - before :].partition("\n")[0]
+        line = span.source_line
         skipped = max(0, before - _WIDEST_LINE // 2) if len(line) > _WIDEST_LINE else 0
         line, before = line[skipped : skipped + _WIDEST_LINE], before - skipped
         lead, marked = _shown(line[:before]), _shown(line[before:][: span.end - span.start])

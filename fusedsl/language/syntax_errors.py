@@ -5,13 +5,13 @@ import re
 from lark import Token, UnexpectedInput, UnexpectedToken
 
 from fusedsl.errors import nearest
+from fusedsl.language.printer import RESERVED
 from fusedsl.language.source import Diagnostic, Source, Span
 
 _KEYWORDS = {
     *("dialect", "import", "pattern", "op", "rule", "attr", "body", "domain", "network", "scope"),
     *("count", "exclude", "input", "output", "match", "replace", "const", "where", "return"),
 }
-_RESERVED = {"and", "or", "not", "in", "if", "else", "true", "false", "inf", "return", "_"}
 _WORDING = {
     **{"NAME": "a name", "STRING": "a string", "NUMBER": "a number", "_NL": "the end of the line"},
     **{"LPAR": "`(`", "RPAR": "`)`", "RSQB": "`]`", "LBRACE": "`{`", "RBRACE": "`}`"},
@@ -49,7 +49,7 @@ def explain_syntax_error(error: UnexpectedInput, source: Source, open_: list[Tok
 
     unclosed = [b for b in open_ if b is not token and (b.line != token.line or text in "}")]
     help = ""
-    if text in _RESERVED and "NAME" in accepted:
+    if text in RESERVED and "NAME" in accepted:
         help = f"`{text}` is reserved; choose another name"
     elif re.fullmatch(r"\w+", text) and (guess := nearest(text, keywords)):
         help = f"did you mean `{guess}`?"

@@ -6,6 +6,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from fusedsl.errors import plural
+from fusedsl.graph.equivalence import Equivalence
 from fusedsl.graph.protocol import Node, Tensor
 from fusedsl.graph.view import View
 from fusedsl.language.rules import Rule
@@ -38,7 +39,9 @@ class Difference(NamedTuple):
         return f"{self.found}, where the rule wants {self.wanted}"
 
 
-def describe(step: Step, steps: Sequence[Step], ways: Ways, rule: Rule) -> Difference:
+def describe(
+    step: Step, steps: Sequence[Step], ways: Ways, rule: Rule, same: Equivalence
+) -> Difference:
     term, tensor, way = step
     assert way is not None
     view = ways.view
@@ -48,7 +51,7 @@ def describe(step: Step, steps: Sequence[Step], ways: Ways, rule: Rule) -> Diffe
     via = f", read by {reader}," if reader else ""
 
     if way.fault is Fault.CONFLICT:
-        return _conflict(step, steps, view, rule)
+        return _conflict(step, steps, view, rule, same)
     if way.fault is Fault.ORDER:
         found = f"{view.describe(name)} has its operands in another order"
         return Difference("operand", term.span, f"`{_brief(term.span)}`", name, found)
@@ -100,7 +103,9 @@ def _attribute(term: Operation, node: Node, ways: Ways) -> Difference:
     return Difference("attribute", term.span, wanted_text, node.name, found)
 
 
-def _conflict(step: Step, steps: Sequence[Step], view: View, rule: Rule) -> Difference:
+def _conflict(
+    step: Step, steps: Sequence[Step], view: View, rule: Rule, same: Equivalence
+) -> Difference:
     term, tensor, _ = step
     label = term.name if isinstance(term, Variable) else rule.labels.get(term, _brief(term.span))
     uses: list[tuple[Tensor, Any]] = [
@@ -119,7 +124,32 @@ def _conflict(step: Step, steps: Sequence[Step], view: View, rule: Rule) -> Diff
     here, there = _reader(term, tensor, steps, view), _reader(term, first, steps, view)
     found = f"{here or 'the match'} reads {view.tensor_name(tensor)}"
     found += f" but {there or 'the match'} reads {view.tensor_name(first)}"
+    a, b = _parting(tensor, first, view, same)
+    if a != view.source(tensor)[0]:
+        shown = (
+            f"{name} = {_value(view.nodes[name], view)}"
+            if view.is_constant(name)
+            else view.describe(name)
+            for name in (a, b)
+        )
+        found += " (they part at {} and {})".format(*shown)
     return Difference("operand", term.span, f"the same `{label}` in both", here or tensor[0], found)
+
+
+def _parting(first: Tensor, second: Tensor, view: View, same: Equivalence) -> tuple[str, str]:
+    """Of two values that are computed almost alike, the nodes at which they first differ."""
+    names, seen = (view.source(first)[0], view.source(second)[0]), set()
+    while names not in seen:
+        seen.add(names)
+        a, b = (view.nodes[name] for name in names)
+        pairs = [
+            (x, y)
+            for x, y in zip(a.inputs, b.inputs, strict=False)
+            if x and y and not same.same(x, y)
+        ]
+        if a.op == b.op and len(pairs) == 1:
+            names = view.source(pairs[0][0])[0], view.source(pairs[0][1])[0]
+    return names
 
 
 def _reader(term: Term, tensor: Tensor, steps: Sequence[Step], view: View) -> str:

@@ -25,7 +25,7 @@ class Finder:
 
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
-        self._needed = needed_ops(rule)
+        self.needed = needed_ops(rule)
 
     @cached_property
     def pattern(self) -> Pattern:
@@ -34,7 +34,7 @@ class Finder:
     def find(self, view: View, scopes: Scopes, same: Equivalence) -> Iterator[Match | Refusal]:
         """Matches, and refusals where the wiring matches but a guard does not hold."""
         rule = self.rule
-        if not all(any(op in view.by_op for op in ops) for ops in self._needed):
+        if not all(any(op in view.by_op for op in ops) for ops in self.needed):
             return
         instances = set(scopes.instances(rule.scope)) if rule.scope else None
         if instances is not None and not instances:

@@ -7,17 +7,19 @@ from typing import NamedTuple
 
 from fusedsl.graph.equivalence import Equivalence
 from fusedsl.graph.order import postorder
-from fusedsl.graph.protocol import Node, Tensor
+from fusedsl.graph.protocol import Tensor
 from fusedsl.graph.view import View
-from fusedsl.language.terms import Choice, Operation, Output, Term
+from fusedsl.language.terms import Choice, Operation, Term
 from fusedsl.matching.differences import Difference, Fault, describe
+from fusedsl.matching.leniency import LenientWays, exchanged
 from fusedsl.matching.match import Step
 from fusedsl.matching.pattern import Pattern, operands
 from fusedsl.matching.search import Exhausted, Search
-from fusedsl.matching.ways import Goal, Way, operand_goals
+from fusedsl.matching.ways import Goal, Way
 
 _EFFORT = 400
 """Branches tried from one starting point. The likeliest come first."""
+_MOST_SUSPECTS = 80
 _WIDTH = 6
 _DEPTH = 50
 
@@ -48,6 +50,7 @@ class _Attempt(NamedTuple):
 class NearSearch(Search):
     def __init__(self, view: View, pattern: Pattern, equivalence: Equivalence) -> None:
         super().__init__(view, pattern, equivalence)
+        self.ways: LenientWays = LenientWays(view)
         self._size: dict[Term, int] = {}
         """The ops under each vertex, counted as a tree: what giving up there costs."""
         for term in postorder((output.matched for output in pattern.outputs), operands):
@@ -56,40 +59,62 @@ class NearSearch(Search):
             self._size[term] = min(below) if isinstance(term, Choice) else own
 
     def nearest(self, root: Goal, scope: str | None) -> Miss | None:
-        """The closest fit with this output at this tensor."""
+        """The closest fit with this output at this tensor.
+
+        Most misses that matter have one cause, so each suspect node is excused in turn, with the
+        search exact elsewhere. Only if none is to blame alone does it guess its way through.
+        """
         self._ranked: dict[tuple[Goal, bool], list[tuple[float, Way]]] = {}
         self._open: set[tuple[Goal, bool]] = set()
         self._best: _Attempt | None = None
+        self._guessing, self.ways.dead_ends = False, {}
+        self._try(root, scope, "", most_faults=0)
+        if self._best is None:
+            suspects = self.ways.suspects()[:_MOST_SUSPECTS]
+            for most_faults in (1, 3):
+                for suspect in ("", *suspects) if self._best is None else ():
+                    self._try(root, scope, suspect, most_faults)
+        if self._best is None:
+            self._guessing = True
+            self._try(root, scope, "", most_faults=len(self.G2))
+        return self._best and self._report(root, self._best)
+
+    def _try(self, root: Goal, scope: str | None, suspect: str, most_faults: int) -> None:
+        self.ways.suspect, self._most_faults = suspect, most_faults
         with suppress(Exhausted):
             for _ in self.mappings(root, scope):
                 faults = self._faults()
                 merit = _matched(self.steps) - 1.5 * faults
-                if self._best is None or merit > self._best.merit or not faults:
+                if self._best is None or merit > self._best.merit:
                     self._best = _Attempt(merit, faults, tuple(self.steps))
+                    self._most_faults = faults
                 if not faults:
                     break
-        return self._best and self._report(root, self._best)
 
     def initialize(self) -> None:
         super().initialize()
         self.fuel = _EFFORT
 
     def semantic_feasibility(self, G1_node: object, G2_node: object) -> bool:
-        return self._best is None or self._faults() <= self._best.faults
+        return self._faults() <= self._most_faults
 
     def overlook(self, term: Term, tensor: Tensor) -> bool:
         self.steps.append(Step(term, tensor, Way(fault=Fault.CONFLICT)))
-        return True
+        return self._faults() <= self._most_faults
 
     def options(self, goal: Goal) -> Sequence[Way]:
         ways = self.ways.viable(goal)
-        if not ways:
+        if not ways and self._guessing:
             ranked = self._rank_ways(goal, True, 0)
             return [way for cost, way in ranked[:_WIDTH] if cost <= 2 * ranked[0][0] + 1]
-        if isinstance(goal[0], Operation) and len(ways) == 1:
+        if (
+            isinstance(goal[0], Operation)
+            and len(ways) == 1
+            and self._most_faults
+            and not self.ways.suspect
+        ):
             # Operands that fit either way round may still be exchanged; only their names tell.
-            others = (w for w in _exchanged(ways[0]) if all(map(self.ways.viable, w.goals)))
-            return [*ways, *others]
+            return [*ways, *(w for w in exchanged(ways[0]) if all(map(self.ways.viable, w.goals)))]
         return ways
 
     def _places(self, term: Term) -> Iterator[Tensor]:
@@ -109,7 +134,7 @@ class NearSearch(Search):
             ranked = self._ranked[key] = [(1.5 + self._size[term], Way(fault=Fault.DIFFERS))]
             ways = self.ways.local(term, tensor)
             costs = []
-            for way in [*ways, *(self._doubtful(term, tensor, ways) if may_err else ())]:
+            for way in [*ways, *(self.ways.doubtful(term, tensor, ways) if may_err else ())]:
                 below = (self._cost(g, may_err and not way.fault, depth + 1) for g in way.goals)
                 costs.append((sum(below) + bool(way.fault), way))
             if ways:
@@ -128,41 +153,6 @@ class NearSearch(Search):
         self._open.remove((goal, may_err))
         return cost
 
-    def _doubtful(self, term: Term, tensor: Tensor, exact: Sequence[Way]) -> Iterator[Way]:
-        """Ways that pass over one difference at this vertex, and go on to its operands."""
-        name, port = self.view.source(tensor)
-        node = self.view.nodes[name]
-        if isinstance(term, Output) and not exact:
-            yield Way(((term.parts[0], (name, 0)),), fault=Fault.DIFFERS)
-        if not isinstance(term, Operation):
-            return
-        if len(exact) == 1:
-            yield from _exchanged(exact[0])
-        if term.is_chain:
-            yield from self._broken_chains(term, node)
-        elif not exact:
-            goals = operand_goals(term.parts, node.inputs)
-            goals = goals or [(p, t) for p, t in zip(term.parts, node.inputs, strict=False) if t]
-            way = Way(goals, fault=Fault.DIFFERS)
-            if goals and (node.op in term.ops or len(node.inputs) == len(term.parts)):
-                yield from (way, *(w._replace(fault=way.fault) for w in _exchanged(way)))
-        if not exact and not port and node.inputs and node.inputs[0]:
-            beyond = self.ways.local(term, node.inputs[0])
-            yield from (way._replace(fault=Fault.EXTRA) for way in beyond)
-
-    def _broken_chains(self, term: Operation, root: Node) -> Iterator[Way]:
-        """The chain's ways if any one of the two-operand nodes near its root had its op."""
-        view, suspects = self.view, [(root, 1)]
-        for node, level in suspects:
-            if len(node.inputs) != 2:
-                continue
-            if node.op not in term.ops:
-                for way in self.ways.chain(term, root, pretend=node.name):
-                    if node.name in way.nodes:
-                        yield way._replace(fault=Fault.LINK)
-            elif level < len(term.parts) - 1:
-                suspects += [(view.nodes[view.source(t)[0]], level + 1) for t in node.inputs if t]
-
     def _report(self, root: Goal, attempt: _Attempt) -> Miss:
         faulty = [step for step in attempt.steps if step.way and step.way.fault]
         seen = {step.term for step in attempt.steps}
@@ -175,20 +165,11 @@ class NearSearch(Search):
         # One changed node can upset names further on; those are its consequences.
         faulty.sort(key=lambda step: bool(step.way and step.way.fault is Fault.CONFLICT))
         difference = (
-            None if not faulty else describe(faulty[0], attempt.steps, self.ways, self.pattern.rule)
+            None
+            if not faulty
+            else describe(faulty[0], attempt.steps, self.ways, self.pattern.rule, self.equivalence)
         )
         return Miss(root[1], nodes, _matched(attempt.steps), wanted, attempt.faults, difference)
-
-
-def _exchanged(way: Way) -> Iterator[Way]:
-    """`way` with two of its operands the other way round."""
-    goals = list(way.goals)
-    for i in range(min(len(goals), 5)):
-        for j in range(i):
-            if goals[i][1] != goals[j][1]:
-                swapped = goals.copy()
-                swapped[i], swapped[j] = (goals[i][0], goals[j][1]), (goals[j][0], goals[i][1])
-                yield way._replace(goals=swapped, fault=Fault.ORDER)
 
 
 def _op_count(term: Term) -> int:

@@ -62,7 +62,7 @@ class Ways:
             return known
         ways = self.local(term, goal[1])
         self._viable[goal] = ways  # a loop that comes back here is given the benefit of the doubt
-        if depth < _LOOKAHEAD and ways and ways[0].goals:
+        if depth < _LOOKAHEAD and ways:
             fitting = []
             for way in ways:
                 for inner in way.goals:

@@ -22,6 +22,10 @@ from fusedsl.matching.formulas import Bindings, Unknown
 from fusedsl.matching.refusals import Code, Refused
 from fusedsl.rewriting import values
 
+INSIDE = "fused_body/"
+"""Starts the names in a function. A runtime that inlines the call puts the call's name in front,
+and the result must not be the name of another node."""
+
 
 class Built(NamedTuple):
     tensor: Tensor
@@ -122,7 +126,7 @@ class Builder:
         values.check_dtypes(schema, dtypes, term.span)
 
         node = NewNode(name, schema, tuple(o and o.tensor for o in operands), attributes, ())
-        node.operand_dtype = dtypes.get("")
+        node.operand_dtype = dtypes.get(values.FIRST)
         node.outputs = self._result_facts(term, node, dtypes)
         self._early += [(node, i, p) for i, p in enumerate(parts) if self._is_back_edge(p)]
         self.nodes.append(node)
@@ -169,7 +173,7 @@ class Builder:
         if schema.declared:
             known = [self.built[part].dtype for part in parts if part in self.built]
             if known and known[0]:
-                dtypes[""] = known[0]
+                dtypes[values.FIRST] = known[0]
         return dtypes
 
     def _operand(
@@ -243,5 +247,5 @@ class Builder:
             {variable: built.origin for variable, built in given.items() if built.origin},
         )
         taken = {built.tensor[0] for built in given.values()}
-        inner = Builder(bindings, given, lambda label: fresh_name(label, taken))
+        inner = Builder(bindings, given, lambda label: fresh_name(INSIDE + label, taken))
         return inner, inner.build(op.body, [Built(("", 0), facts.dtype) for facts in node.outputs])

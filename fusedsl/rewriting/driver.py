@@ -36,6 +36,8 @@ class Driver:
     runnable: bool = False
     keep_plans: bool = False
     on_step: Callable[[], None] = lambda: None
+    explains_scopes: bool = True
+    """Whether to work out why a scope that a rule names has no match."""
     declared: dict[str, OpSchema] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -45,8 +47,8 @@ class Driver:
         self, graph: Graph, label: str | None, outputs: Sequence[Tensor], *, rewrite: bool = True
     ) -> tuple[Graph, Ledger]:
         """Without `rewrite`, only the first round is planned, and the graph is left alone."""
-        ledger = Ledger(label, self.keep_plans)
         view = View(graph, outputs, self.declared)
+        ledger = Ledger(label, view if self.keep_plans else None)
         smallest, idle = len(view.nodes), 0
         most_fusions = FUSIONS_PER_NODE * len(view.nodes) + 1000
         while plans := self._round(view, ledger):
@@ -84,7 +86,7 @@ class Driver:
 
         plans, unsafe = select(matches, view, plan_for)
         ledger.refuse(refusals + unsafe)
-        if not ledger.done:
+        if self.explains_scopes and not ledger.done:
             told = {m.scope for m in matches} | {r.where for r in refusals if r.in_scope}
             ledger.refuse(
                 finder.refuse_scope(path, view, scopes, same)

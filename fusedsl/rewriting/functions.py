@@ -1,6 +1,6 @@
 """The runnable form of a fusion: a function that holds the op's body, or the matched nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from fusedsl.graph.order import fresh_name, postorder
 from fusedsl.graph.protocol import Facts, Function, NewNode, Node, Tensor, argument_name
@@ -9,7 +9,7 @@ from fusedsl.graph.view import View
 from fusedsl.language.terms import Operation
 from fusedsl.matching.match import Match
 from fusedsl.matching.refusals import Code, Refused
-from fusedsl.rewriting.builder import Builder, Built
+from fusedsl.rewriting.builder import INSIDE, Builder, Built
 from fusedsl.rewriting.region import Region
 
 
@@ -29,6 +29,7 @@ def attach_bodies(builder: Builder) -> bool:
                 raise Refused(Code.DTYPE, f"{reason}, not {facts.dtype}", span=term.span)
         both = zip(node.outputs, results, strict=True)
         node.outputs = tuple(Facts(result.dtype, facts.shape) for facts, result in both)
+        _refuse_references(each.schema for each in inner.nodes)
         _anchor_loop_constants(inner.nodes)
         arguments = tuple(Facts(operand.dtype) for operand in operands if operand)
         node.function = Function(
@@ -64,6 +65,7 @@ def wrap_match(
         return [n for n in (*(t[0] for t in node.inputs if t), *node.after) if n in inside]
 
     nodes = [view.nodes[name] for name in postorder((name for name, _ in outputs), sources)]
+    _refuse_references(view.schemas[node.op] for node in nodes)
     read = [t for node in nodes for t in node.inputs if t and t[0] not in inside]
     # Where the replacement is just the fused node, the call can keep that node's very ports.
     as_built = {*read} <= {*fused.inputs} <= {None, *match.inputs} and (
@@ -74,7 +76,7 @@ def wrap_match(
 
     # Names by position make the functions of equal matches equal.
     taken = {argument_name(index) for index in range(len(arguments))}
-    names = {node.name: fresh_name(node.op.rpartition(":")[2], taken) for node in nodes}
+    names = {node.name: fresh_name(INSIDE + node.op.rpartition(":")[2], taken) for node in nodes}
 
     def inner(tensor: Tensor) -> Tensor:
         if tensor[0] in names:
@@ -104,6 +106,13 @@ def wrap_match(
     node.is_opaque = not as_built
     _require_dtypes(node)
     return node
+
+
+def _refuse_references(schemas: Iterable[OpSchema]) -> None:
+    for schema in schemas:
+        if any(port.mutable for port in schema.inputs + schema.outputs):
+            reason = f"{schema.name} works on a reference to a variable, and a function cannot"
+            raise Refused(Code.DTYPE, reason)
 
 
 def _require_dtypes(node: NewNode) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from fusedsl.graph.numbers import rounded
+from fusedsl.graph.numbers import shortest
 from fusedsl.graph.protocol import Edit, Tensor
 from fusedsl.graph.view import View
 from fusedsl.matching.refusals import GUARD_CODES, Refusal
@@ -21,10 +21,11 @@ class Done:
 
 
 class Ledger:
-    def __init__(self, label: str | None, keep_plans: bool = False) -> None:
+    def __init__(self, label: str | None, original: View | None) -> None:
+        """With `original`, the graph before fusing, the plans are kept too."""
         self.label = label
         self.done: list[Done] = []
-        self._keep_plans = keep_plans
+        self.original = original
         self._refusals: dict[tuple[str, str], Refusal] = {}
         self._fused: set[tuple[str, str]] = set()
         self._fused_scopes: set[str] = set()
@@ -57,7 +58,7 @@ class Ledger:
             },
             replaced=tuple(name for name in edit.removed if not view.nodes[name].implicit),
         )
-        self.done.append(Done(fusion, edit, plan if self._keep_plans else None))
+        self.done.append(Done(fusion, edit, plan if self.original else None))
         self._fused.add((match.rule.name, match.where))
         self._taken.update(dict.fromkeys(match.operations, match.rule.op))
         if match.scope:
@@ -69,7 +70,7 @@ class Ledger:
     def has_taken(self, name: str) -> bool:
         return name in self._taken
 
-    def refusals(self) -> Iterator[Refusal]:
+    def refusals(self, *, everything: bool = False) -> Iterator[Refusal]:
         """Those that still matter. A scope keeps only the rule that came closest."""
         scopes: set[str] = set()
         by_size = sorted(self._refusals.values(), key=lambda refusal: len(refusal.nodes))
@@ -83,7 +84,9 @@ class Ledger:
         for refusal in sorted(
             self._refusals.values(), key=lambda r: (r.where, -r.closeness, r.rule)
         ):
-            if refusal.in_scope:
+            if everything:
+                yield from [refusal] * ((refusal.rule, refusal.where) not in self._fused)
+            elif refusal.in_scope:
                 if refusal.where not in scopes and not self.has_fused(refusal.where):
                     scopes.add(refusal.where)
                     yield refusal
@@ -97,10 +100,6 @@ class Ledger:
 
 
 def _tidy(value: Any) -> Any:
-    """A float32 as the shortest decimal that gives it back: 0.4, not 0.4000000059604645."""
     if type(value) is tuple:
         return tuple(map(_tidy, value))
-    if type(value) is not float:
-        return value
-    shorter = (float(f"{value:.{digits}g}") for digits in (6, 7, 8, 9))
-    return next((each for each in shorter if rounded(each, "float32") == value), value)
+    return shortest(value, "float32") if type(value) is float else value

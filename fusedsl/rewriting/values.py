@@ -10,6 +10,9 @@ from fusedsl.language.source import Span
 from fusedsl.matching.formulas import show
 from fusedsl.matching.refusals import Code, Refused
 
+FIRST = "first input"
+"""Stands among the type variables for the dtype of a fused op's first input."""
+
 
 def attribute(value: Any, schema: OpSchema, name: str, span: Span) -> Any:
     """Every host stores numbers in attributes as float32 or int64."""
@@ -56,8 +59,8 @@ def constant_dtype(
     """The dtype of a constant operand: what the op or its other operands say, else its own."""
     natural = captured_as or natural_dtype(value, dialect)
     if schema.declared:
-        follows = not captured_as and natural == "float32" and dtypes.get("") in FLOATS
-        return dtypes[""] if follows else natural
+        follows = not captured_as and natural == "float32" and dtypes.get(FIRST) in FLOATS
+        return dtypes[FIRST] if follows else natural
     decided = port.dtype or dtypes.get(port.type_variable)
     allowed = schema.allowed_dtypes.get(port.type_variable) or [natural]
     if decided or natural in allowed:

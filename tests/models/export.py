@@ -75,6 +75,8 @@ def written_norm(form):
     variance = tf.reduce_mean(tf.square(x - mean), -1, True)
     if form == "rsqrt":
         return (x - mean) * tf.rsqrt(variance + 1e-5) * weights(8) + weights(8)
+    if form == "reciprocal":
+        return (x - mean) * (1.0 / tf.sqrt(variance + 1e-5)) * weights(8) + weights(8)
     if form == "sqrt":
         return weights(8) * ((x - mean) / tf.sqrt(variance + 1e-5)) + weights(8)
     return weights(8) * (x - mean) / (variance + 1e-5) ** 0.5 + weights(8)
@@ -96,7 +98,7 @@ def norm_cases():
     yield "LayerNorm_1_half", lambda: moments_norm([None, 4, 8], [2], dtype="float16")
     yield "none_norm_over_batch", lambda: moments_norm([4, 8], [0])
     yield "none_norm_double", lambda: moments_norm([None, 8], [1], dtype="float64")
-    for form in ("rsqrt", "sqrt", "power"):
+    for form in ("rsqrt", "reciprocal", "sqrt", "power"):
         yield "LayerNorm_1_written_" + form, lambda form=form: written_norm(form)
     yield "InstanceNorm_1_written", style_norm
     if VERSION < (2, 0):
@@ -146,6 +148,12 @@ def activation_cases():
     def of(function, dtype="float32"):
         return lambda: function(placeholder(None, 8, dtype=dtype))
 
+    def gelu_new(x):
+        slope = tf.sqrt(2.0 / tf.cast(np.pi, x.dtype))
+        return x * (0.5 * (1.0 + tf.tanh(slope * (x + 0.044715 * tf.pow(x, 3)))))
+
+    yield "Gelu_1_slope_in_graph", of(gelu_new)
+    yield "Gelu_1_halved_last", of(lambda x: x * ((1.0 + tf.erf(x / 2**0.5)) / 2.0))
     yield "Gelu_1_pow", lambda: gelu("float32", lambda x: tf.pow(x, 3))
     yield "Gelu_1_product_half", lambda: gelu("float16", lambda x: x * x * x)
     yield "Gelu_1_sqrt_op", of(lambda x: x * (0.5 * (1.0 + tf.erf(x / tf.sqrt(2.0)))))

@@ -40,7 +40,8 @@ def check(case, counts):
     assert Counter(fusion.op for fusion in bare.fusions) == counts
     assert fusedsl.apply(shipped(), bare.model).model == bare.model
     runnable = fusedsl.apply(shipped(), case.graph, runnable=True).model
-    graphs.assert_close(graphs.run(runnable, case.feeds, case.results), case.results)
+    # As users run it: the optimiser inlines the calls, and aborts on a clash of names.
+    graphs.assert_close(graphs.run(runnable, case.feeds, case.results, optimise=True), case.results)
     with_kernels = graphs.use_kernels(bare.model, runnable)
     graphs.assert_close(graphs.run(with_kernels, case.feeds, case.results), case.results)
     return bare

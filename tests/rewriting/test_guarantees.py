@@ -141,3 +141,11 @@ def test_fresh_processes_write_the_same_bytes(tmp_path):
         written.add((report, (tmp_path / "out.pb").read_bytes()))
     assert len(written) == 1
     assert GraphDef.FromString(written.pop()[1]).library.function
+
+
+def test_an_assignment_cannot_be_made_runnable():
+    rules = fusedsl.parse_rules(
+        "op F(v, x) -> y\n" + rule("AssignAdd(v, -x)", "F(v, x)", inputs="v, x")
+    )
+    graph = graphs.build(X + "y = AssignAdd(VariableV2(shape=[2, 8], dtype='float32'), Neg(x))")
+    assert [skip.code for skip in fusedsl.apply(rules, graph, runnable=True).skipped] == ["dtype"]

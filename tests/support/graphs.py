@@ -48,9 +48,9 @@ def listing(graph):
     return [f"{node.name} = {node.op}({', '.join(node.input)})" for node in graph.node]
 
 
-def run(graph, feeds, fetches):
+def run(graph, feeds, fetches, optimise=False):
     config = v1.ConfigProto(allow_soft_placement=True, operation_timeout_in_ms=20_000)
-    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    config.graph_options.rewrite_options.disable_meta_optimizer = not optimise
     with tf.Graph().as_default(), v1.Session(config=config) as session:
         tf.import_graph_def(graph, name="")
         return dict(zip(fetches, session.run(list(fetches), feeds), strict=True))

@@ -185,9 +185,7 @@ class OnnxGraph:
             schema = self.dialect.schema(node.op)
             if schema is None or node.opaque:
                 continue
-            ports = [*schema.operand_ports(len(node.inputs))][: len(node.inputs)] + [
-                *schema.outputs[:1]
-            ]
+            ports = [*schema.operand_ports(len(node.inputs)), *schema.outputs[:1]]
             tensors = [*node.inputs, *[(node.name, 0)] * bool(node.output_names)]
             pairs = [
                 (t, p.type_variable)

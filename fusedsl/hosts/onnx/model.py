@@ -58,6 +58,10 @@ class OnnxModel:
         if not self._inferred:
             ours = [graph.body for graph in self._roots[0].family()]
             light = structure.without_weights(self.proto)
+            for entry in light.opset_import:
+                # Reshape is the same op in opset 14, but only there does it follow a computed shape.
+                if entry.domain in structure.STANDARD_DOMAINS and entry.version == 13:
+                    entry.version = 14
             try:
                 light = shape_inference.infer_shapes(light, data_prop=True)
             except Exception:  # then what the file states will have to do

@@ -1,0 +1,26 @@
+"""`fusedsl check`."""
+
+import argparse
+from pathlib import Path
+
+from fusedsl.cli.inputs import CheckFailed, print_json
+from fusedsl.cli.terminal import say
+from fusedsl.errors import plural
+from fusedsl.language.source import RuleError
+from fusedsl.library import read_rules
+
+
+def run(options: argparse.Namespace) -> None:
+    try:
+        rules = read_rules(map(Path, options.paths))
+    except RuleError as error:
+        errors = [
+            {"file": span.source.name, "line": span.line, "column": span.column}
+            | {"message": message, "help": help}
+            for span, message, help in error.diagnostics
+        ]
+        raise CheckFailed(str(error), {"errors": errors}) from error
+    if options.json:
+        print_json(errors=[], rules=[rule.name for rule in rules])
+    else:
+        say(("good", "No errors"), f" in {plural(len(rules), 'rule')}.")

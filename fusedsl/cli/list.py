@@ -1,0 +1,24 @@
+"""`fusedsl list`."""
+
+import argparse
+from pathlib import Path
+
+from fusedsl.cli.inputs import print_json
+from fusedsl.cli.terminal import say, table
+from fusedsl.language.loader import BUNDLED
+from fusedsl.library import read_rules
+
+
+def run(options: argparse.Namespace) -> None:
+    rules = read_rules([*map(Path, options.paths)] or [BUNDLED])
+    rules.sort(key=lambda rule: (rule.dialect == "onnx", bool(rule.network), rule.op, rule.name))
+    if options.json:
+        keys = {"rule": "name", "op": "op", "dialect": "dialect", "network": "network"}
+        print_json(
+            rules=[{key: getattr(rule, field) for key, field in keys.items()} for rule in rules]
+        )
+        return
+    rows = [(rule.name, rule.op, rule.dialect, rule.network or "general") for rule in rules]
+    table([("rule", "op", "dialect", "network"), *rows], ["name"])
+    if not options.paths:
+        say(("dim", "General rules are on by default; --enable RULE adds another."))

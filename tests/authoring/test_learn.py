@@ -1,0 +1,82 @@
+import re
+from collections import Counter
+
+import pytest
+
+import fusedsl
+from fusedsl.authoring.idioms import library_idioms
+from fusedsl.authoring.learn import learn
+from fusedsl.engine import views_of
+from fusedsl.hosts import registry
+from fusedsl.language.loader import Loader
+from fusedsl.matching.scopes import Scopes
+from tests.support.data import MODELS, sample
+
+
+@pytest.mark.parametrize(
+    ("name", "scope", "count", "attributes", "idioms"),
+    [
+        (
+            "rpn/nine_tasks_tf1_5",
+            "task_3/generate_rpn_proposals",
+            9,
+            5,
+            ["gather(", "boolean_mask("],
+        ),
+        ("zoo/bert_tf1_15", "bert/embeddings/LayerNorm", 25, 1, ["+ 1e-12) * gamma"]),
+        ("zoo/box_ops_tf1_15", "map", 1, 0, ["stacked(", "row(", "counter("]),
+        ("zoo/faster_rcnn_tf1_15", "Preprocessor/map", 1, 0, ["Merge("]),
+    ],
+)
+def test_a_draft_fuses_unedited(cli, tmp_path, name, scope, count, attributes, idioms):
+    _, draft, _ = cli("learn", MODELS / f"{name}.pb", "--scope", scope, "--op", "Learnt")
+    (tmp_path / "r.fuse").write_text(draft)
+    assert cli("check", tmp_path / "r.fuse")[0] == 0
+    assert all(idiom in draft for idiom in idioms)
+    case, rules = sample(name), fusedsl.load_rules(tmp_path)
+    result = fusedsl.apply(rules, case.graph, verify=True, feeds=case.feeds)
+    assert [len(fusion.attrs) for fusion in result.fusions] == [attributes] * count
+
+
+EVERY_MODEL = sorted(
+    [*MODELS.glob("*/*.pb"), *MODELS.glob("*/*.onnx"), *MODELS.glob("*/*/saved_model.pb")]
+)
+REASONS = "computes nothing|cannot become one op: (inner tensor|the fused node|.* (loop|branch))|cannot write the attribute"
+
+
+@pytest.mark.parametrize("path", EVERY_MODEL, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_every_scope_fuses_or_learn_says_why_not(path, record_property):
+    """`learn` ends by fusing the scope with its draft. Of scopes that repeat, one is tried."""
+    model, loader = registry.read_model(path), Loader(registry.DIALECTS)
+    views, idioms = (
+        [view for _, view in views_of(model)],
+        library_idioms(loader, model.dialect.name),
+    )
+    seen, outcomes = set(), Counter()
+    for view in views:
+        scopes = Scopes(view)
+        for scope in filter(None, scopes.children):
+            kind = (
+                re.sub(r"[_.]?\d+", "", scope.rpartition("/")[2]),
+                frozenset(scopes.counts(scope).items()),
+            )
+            if kind in seen:
+                continue
+            seen.add(kind)
+            try:
+                outcomes["fused"] += "rule FuseLearnt" in learn(
+                    view, scope, "Learnt", [view], loader, idioms
+                )
+            except fusedsl.FuseError as error:
+                reason = re.search(REASONS, str(error))
+                assert reason, error
+                outcomes["empty" if reason[0] == "computes nothing" else "refused"] += 1
+    record_property("scopes", dict(outcomes))
+    assert outcomes["fused"] > 0
+
+
+def test_an_unknown_scope_gets_a_suggestion(cli):
+    status, _, error = cli(
+        "learn", MODELS / "zoo/bert_tf1_15.pb", "--scope", "LayrNorm", "--op", "F"
+    )
+    assert (status, "did you mean `LayerNorm`" in error) == (2, True)
