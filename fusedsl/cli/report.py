@@ -118,7 +118,11 @@ def _picture(view: View, boxes: Mapping[str, Box], reads: Mapping[str, Sequence[
             for t in reads[name]
         }
     )
-    outside = {source: Box(source, "outside") for source, _ in edges if source not in boxes}
+    outside = {
+        source: Box(source.rpartition("/")[2][-24:], "outside")
+        for source, _ in edges
+        if source not in boxes
+    }
     back = [e for e in edges if e[0] in view.nodes and view.role(e[0]) is Role.NEXT_ITERATION]
     return draw({**outside, **boxes}, [edge for edge in edges if edge not in back], back)
 

@@ -48,7 +48,8 @@ class Finder:
                 for scope in around:
                     starts[scope].append((output.matched, tensor))
         search, seen = Search(view, self.pattern, same), set()
-        for scope, goals in starts.items():
+        # Where scopes of one name nest, a match belongs to the innermost.
+        for scope, goals in sorted(starts.items(), key=lambda entry: -len(entry[0] or "")):
             if scope is not None and scopes.failures(rule, scope):
                 continue
             for goal in goals:

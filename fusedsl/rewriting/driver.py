@@ -95,7 +95,7 @@ class Driver:
                 for path in scopes.instances(finder.rule.scope)
                 if path not in told
             )
-        return plans
+        return sorted(plans, key=lambda plan: plan.main.name)
 
 
 def declared_schemas(rules: Iterable[Rule]) -> dict[str, OpSchema]:

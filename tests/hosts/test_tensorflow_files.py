@@ -153,7 +153,7 @@ def test_a_saved_model_fuses_loads_and_gives_its_results(tmp_path, cli, given):
     shutil.copytree(SAVED, tmp_path / "detector")
     status, out, _ = cli("apply", PATTERNS, f"{tmp_path}/detector{given}", "--runnable", "--json")
     assert status == 0
-    assert [f["op"] for f in json.loads(out)["fusions"]] == ["RpnProposals", "ClipBoxes"]
+    assert [f["op"] for f in json.loads(out)["fusions"]] == ["ClipBoxes", "RpnProposals"]
     assert not (tmp_path / "detector.fused" / "fingerprint.pb").exists()
     record = np.load(f"{SAVED}.io.npz")
     serve = tf.saved_model.load(str(tmp_path / "detector.fused")).signatures["serving_default"]

@@ -1,0 +1,97 @@
+"""The manual's examples run, and its lists are complete."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+import fusedsl
+from fusedsl.matching.refusals import Code
+from tests.support.data import ROOT, shipped
+
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+
+
+def words(line):
+    return " ".join(line.split())
+
+
+def check_console(text):
+    """Each command's output starts with the lines shown; `...` stands for any text."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n|\n)*)", text, re.MULTILINE):
+        output = subprocess.check_output(
+            command, shell=True, text=True, env=os.environ | {"PATH": path}
+        )
+        lines = output.splitlines()
+        assert len(lines) >= len(shown.splitlines()), output
+        for wanted, line in zip(shown.splitlines(), lines, strict=False):
+            assert re.fullmatch(re.escape(words(wanted)).replace(r"\.\.\.", ".*"), words(line)), (
+                output
+            )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_and_links(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(DOCS / "examples", tmp_path / "examples"))
+    text = page.read_text()
+    for kind, name, body in re.findall(r"^```(\w+) ?(.*)\n((?s:.*?))^```", text, re.MULTILINE):
+        if kind == "fuse":
+            fusedsl.parse_rules(body)
+            Path(name or "unnamed.fuse").write_text(body)
+        elif kind == "console":
+            check_console(body)
+        elif kind == "python":
+            exec(body, {})
+    assert [
+        link for link in re.findall(r"\]\(([^)#]+)", text) if not (page.parent / link).exists()
+    ] == []
+
+
+def test_the_loop_example_fuses_a_scan():
+    import tensorflow as tf
+
+    rules = fusedsl.parse_rules(
+        re.search(r"(?s)```fuse\n(.*?)```", (DOCS / "loops.md").read_text())[1]
+    )
+    tf.compat.v1.disable_control_flow_v2()
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder("float32", [None, 3], "x")
+        tf.identity(tf.scan(tf.add, x, tf.ones([3])), "y")
+    tf.compat.v1.enable_control_flow_v2()
+    result = fusedsl.apply(rules, graph.as_graph_def(), outputs=["y"], verify=True)
+    assert [fusion.op for fusion in result.fusions] == ["RunningSum"]
+
+
+def test_every_rule_is_listed():
+    sections = (DOCS / "rules.md").read_text().split("\n## ")[1:]
+    listed = {
+        (section.split()[0].lower(), *row)
+        for section in sections
+        for row in re.findall(r"^\| `(\w+)` \| (\w+) \| (.*?) \|", section, re.MULTILINE)
+    }
+    assert listed == {(r.dialect, r.name, r.op, r.network or "general") for r in shipped()}
+
+
+def test_every_skip_code_is_listed():
+    assert set(
+        re.findall(r"^\| `([a-z-]+)` \|", (DOCS / "guarantees.md").read_text(), re.MULTILINE)
+    ) == set(Code)
+
+
+def test_the_whole_api_is_listed():
+    named = set(re.findall(r"`(\w+)", (DOCS / "embedding.md").read_text()))
+    results = (fusedsl.Result, fusedsl.Fusion, fusedsl.Skip, fusedsl.Check)
+    assert {*fusedsl.__all__, *(field.name for kind in results for field in fields(kind))} <= named
+
+
+@pytest.mark.parametrize("command", ["apply", "explain", "scopes", "learn", "check", "list"])
+def test_every_option_is_listed(cli, command):
+    options = set(re.findall(r"--[a-z-]+", cli(command, "--help")[1])) - {"--help"}
+    assert options <= set(re.findall(r"--[a-z-]+", (DOCS / "command-line.md").read_text()))
