@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -50,8 +51,10 @@ def apply(
     _require_rules(rules)
     if not verify and (feeds is not None or tolerance is not None):
         raise FuseError("`feeds` and `tolerance` only have a use with `verify=True`")
-    if tolerance is not None and not tolerance >= 0:
-        raise FuseError(f"the tolerance must not be negative, and is {tolerance}")
+    if tolerance is not None and not (isinstance(tolerance, Real) and float(tolerance) >= 0):
+        raise FuseError(f"the tolerance must be a number that is not negative, not {tolerance!r}")
+    if not isinstance(opset, int | None):
+        raise FuseError(f"the opset must be an integer, not {opset!r}")
     options = Options(names(outputs or ()), runnable, verify, dict(feeds or {}), tolerance, opset)
     if isinstance(model, Graph):
         if runnable or verify or opset is not None:

@@ -60,8 +60,8 @@ class Run:
 def fuse(rules: Iterable[Rule], model: Model, options: Options) -> Run:
     """Changes `model`."""
     finders = finders_for(rules, model)
-    original = model.copy() if options.verify else None
-    before = original and runner(original)  # first, so that a missing runtime is what is reported
+    # First, so that a missing runtime is what gets reported.
+    before = runner(model.copy()) if options.verify else None
     if options.opset is not None:
         model.convert(options.opset)
     runnable = model.copy() if options.verify and not options.runnable else model

@@ -1,11 +1,13 @@
 """Loading rules, and choosing among them."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from fusedsl import files
 from fusedsl.errors import FuseError, did_you_mean
 from fusedsl.hosts.registry import DIALECTS
+from fusedsl.language.cache import remembered
 from fusedsl.language.loader import BUNDLED, Loader, rule_files
 from fusedsl.language.rules import Rule, RuleSet
 
@@ -40,8 +42,17 @@ def parse_rules(text: str, *, name: str = "<rules>") -> RuleSet:
     return RuleSet(tuple(Loader(DIALECTS).load_text(text, name)))
 
 
-def read_rules(paths: Iterable[Path]) -> list[Rule]:
-    return Loader(DIALECTS).load_files(file for path in paths for file in rule_files(path))
+def read_rules(paths: Sequence[Path]) -> list[Rule]:
+    found = [file for path in paths for file in rule_files(path)]
+
+    def load() -> list[Rule]:
+        return Loader(DIALECTS).load_files(found)
+
+    return (
+        list(remembered(found, load))
+        if len(paths) == 1 and files.same_file(paths[0], BUNDLED)
+        else load()
+    )
 
 
 def names(given: Iterable[str]) -> list[str]:

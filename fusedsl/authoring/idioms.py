@@ -30,7 +30,7 @@ class Use:
 
 def library_idioms(loader: Loader, dialect: str) -> list[Idiom]:
     """The patterns that take tensors and stand for ops."""
-    idioms = []
+    idioms: list[Idiom] = []
     for path in rule_files(BUNDLED / "lib"):
         module, file = loader.module(path), path.relative_to(BUNDLED).as_posix()
         for name, (definition, *_) in module.definitions.items():

@@ -59,7 +59,10 @@ def learn(
         _varying(settings, [match for _, match in peers]), _counts(view, path, peers)
     )
     if obstacle := _obstacle(rule, view, path):
-        raise FuseError(f"scope `{path}` cannot become one op: {obstacle}")
+        inside = (view.nodes[name] for name in Scopes(view).nodes(path))
+        check = min((n.name for n in inside if n.inputs and not view.result_count(n)), default=None)
+        note = f"; {view.describe(check)} has no output, so no match can hold it" if check else ""
+        raise FuseError(f"scope `{path}` cannot become one op: {obstacle}{note}")
     return text
 
 
@@ -115,13 +118,15 @@ def _obstacle(rule: Rule, view: View, path: str) -> str:
     """Why the rule does not fuse the scope; nothing if it does."""
     driver = Driver([Finder(rule)], set(view.nodes), explains_scopes=False)
     _, ledger = driver.run(view.graph, None, (), rewrite=False)
-    reasons = (
-        refusal.reason for refusal in ledger.refusals(everything=True) if refusal.where == path
-    )
-    otherwise = "its outputs cannot be told apart from those of other nodes like them"
-    # Where it holds nothing but a scope of its own name, the fusion is reported for that.
-    is_fused = any(f"{done.fusion.scope}/".startswith(f"{path}/") for done in ledger.done)
-    return "" if is_fused else next(reasons, otherwise)
+
+    def is_here(scope: str | None) -> bool:
+        """If it holds nothing but a scope of its own name, the engine reports that one."""
+        return f"{scope}/".startswith(f"{path}/")
+
+    if any(is_here(done.fusion.scope) for done in ledger.done):
+        return ""
+    reasons = (r.reason for r in ledger.refusals(everything=True) if is_here(r.where))
+    return next(reasons, "its outputs cannot be told apart from those of other nodes like them")
 
 
 def _file(

@@ -7,7 +7,8 @@ from typing import Any
 
 from fusedsl import files
 from fusedsl.cli import summary
-from fusedsl.cli.inputs import CheckFailed, print_json, rules_and_model
+from fusedsl.cli.answers import CheckFailed, print_json
+from fusedsl.cli.inputs import rules_and_model
 from fusedsl.cli.terminal import Progress
 from fusedsl.engine import Options, Run, about, fuse
 from fusedsl.errors import FuseError, VerificationError

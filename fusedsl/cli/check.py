@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from fusedsl.cli.inputs import CheckFailed, print_json
+from fusedsl.cli.answers import CheckFailed, print_json
 from fusedsl.cli.terminal import say
 from fusedsl.errors import plural
 from fusedsl.language.source import RuleError
@@ -12,7 +12,7 @@ from fusedsl.library import read_rules
 
 def run(options: argparse.Namespace) -> None:
     try:
-        rules = read_rules(map(Path, options.paths))
+        rules = read_rules([*map(Path, options.paths)])
     except RuleError as error:
         errors = [
             {"file": span.source.name, "line": span.line, "column": span.column}

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from fusedsl.authoring.explain import Finding, findings, missing_ops
-from fusedsl.cli.inputs import print_json, rules_and_model
+from fusedsl.cli.answers import print_json
+from fusedsl.cli.inputs import rules_and_model
 from fusedsl.cli.summary import place
 from fusedsl.cli.terminal import Progress, say
 from fusedsl.engine import Options, about, finders_for, run_rules, views_of

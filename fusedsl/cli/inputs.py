@@ -1,11 +1,8 @@
-"""What several commands do alike: load the rules and the model, and print JSON."""
+"""What several commands do alike: load the rules and the model, and find a scope."""
 
 import argparse
-import json
-import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from fusedsl.errors import FuseError, did_you_mean
 from fusedsl.graph.view import View
@@ -15,16 +12,7 @@ from fusedsl.language.rules import RuleSet
 from fusedsl.library import load_rules
 from fusedsl.matching.scopes import Scopes
 
-JSON_VERSION = 1
 _MODEL_SUFFIXES = (".pb", ".pbtxt", ".meta", ".onnx")
-
-
-class CheckFailed(FuseError):
-    """A check that the user asked for has failed: exit status 1."""
-
-    def __init__(self, message: str, report: dict[str, Any] | None = None) -> None:
-        super().__init__(message)
-        self.report = report or {}
 
 
 def rules_and_model(options: argparse.Namespace) -> tuple[RuleSet, Model]:
@@ -60,20 +48,3 @@ def find_scope(
     paths = {path for _, _, scopes in everywhere for path in scopes.children}
     hint = did_you_mean(wanted, paths | {path.rpartition("/")[2] for path in paths})
     raise FuseError(f"the model has no scope `{wanted}`{hint or '; `fusedsl scopes` lists them'}")
-
-
-def print_json(**fields: Any) -> None:
-    print(json.dumps(_plain({"version": JSON_VERSION, **fields}), indent=2))
-
-
-def _plain(value: Any) -> Any:
-    """JSON has no infinities, so those become strings."""
-    if isinstance(value, str | int | None):
-        return value
-    if isinstance(value, float):
-        return value if math.isfinite(value) else str(value)
-    if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
-    if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    return {name: _plain(getattr(value, name)) for name in value.__dataclass_fields__}

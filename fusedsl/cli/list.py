@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from fusedsl.cli.inputs import print_json
+from fusedsl.cli.answers import print_json
 from fusedsl.cli.terminal import say, table
 from fusedsl.language.loader import BUNDLED
 from fusedsl.library import read_rules

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from fusedsl.cli import arguments
-from fusedsl.cli.inputs import CheckFailed, print_json
+from fusedsl.cli.answers import CheckFailed, print_json
 from fusedsl.cli.terminal import say
 from fusedsl.errors import FuseError
 from fusedsl.language.source import RuleError
@@ -66,8 +66,13 @@ def _interrupt(*_: Any) -> NoReturn:
 def run() -> NoReturn:
     # A run makes millions of objects and hardly a cycle, so collecting would only cost time.
     gc.disable()
+    os.environ.setdefault(
+        "OPENBLAS_NUM_THREADS", "1"
+    )  # NumPy would start threads that we never use
     signal.signal(signal.SIGTERM, _interrupt)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    sys.exit(main(sys.argv[1:]))
+    status = main(sys.argv[1:])
+    sys.stderr.flush()
+    os._exit(status)  # all is written and closed; taking the objects apart one by one is slow

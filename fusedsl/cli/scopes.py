@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from fusedsl.authoring.tree import Branch, branches
-from fusedsl.cli.inputs import find_scope, print_json
+from fusedsl.cli.answers import print_json
+from fusedsl.cli.inputs import find_scope
 from fusedsl.cli.terminal import Progress, say
 from fusedsl.engine import about, views_of
 from fusedsl.errors import printable

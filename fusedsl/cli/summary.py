@@ -20,7 +20,7 @@ def show(run: Run, written: Path | None, dialect: str, options: argparse.Namespa
     _skips(run.skipped)
     if options.verify:
         _checks(run.checks)
-    counts = f"{run.nodes_before:,} nodes before, {run.nodes_after:,} after."
+    counts = f"{plural(run.nodes_before, 'node')} before, {run.nodes_after:,} after."
     if written:
         say(f"{counts} Wrote ", ("bold", str(written)))
     else:
@@ -90,7 +90,7 @@ def _checks(checks: Sequence[Check]) -> None:
     elif not proved or (not of_fusions and any(check.rule for check in checks)):
         say(
             ("warn", "Not verified: "),
-            "no fused node was compared on real values. Try other --feeds.",
+            "no fused node was compared on real values.",
         )
     else:
         what = f"{plural(of_fusions, 'fused tensor')} and {plural(len(proved) - of_fusions, 'model output')}"

@@ -93,7 +93,7 @@ class OpSchema:
         for port in self.outputs:
             dtype = port.dtype or self.value_of(port.type_variable, attributes) or ""
             if port.mixed:
-                if not isinstance(dtype, tuple):
+                if not isinstance(dtype, tuple) or not all(isinstance(each, str) for each in dtype):
                     return None
                 ports += [port._replace(dtype=each) for each in dtype]
                 continue

@@ -1,7 +1,7 @@
 """An index over one state of a graph: who reads what, and what lies behind an Identity."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any
@@ -37,7 +37,15 @@ class View:
         self._variable_ops = {
             op for op, schema in self.schemas.items() if any(p.mutable for p in schema.outputs)
         }
+        self._string_ops = {
+            op
+            for op, s in self.schemas.items()
+            if any("string" in d for d in s.allowed_dtypes.values())
+        }
         self._constants: dict[str, tuple[Facts, Sequence[Any] | None]] = {}
+        self._looks: dict[str, tuple[Hashable, list[str]]] = {}
+        self.memo: dict[Hashable, Any] = {}
+        """For others to keep what they have worked out about this state of the graph."""
         self.behind = self._look_through_identities()
         """For the output of each plain Identity, the tensor at the start of its chain."""
 
@@ -126,11 +134,9 @@ class View:
         return any(self.roles[s.op] is Role.IDENTITY and not self.is_pure(s) for s in sources)
 
     def commutes(self, node: Node) -> bool:
-        schema = self.schemas[node.op]
-        if not schema.commutative or len(node.inputs) != 2:
+        if not self.schemas[node.op].commutative or len(node.inputs) != 2:
             return False
-        takes_strings = "string" in schema.allowed_dtypes.get(schema.inputs[0].type_variable, ())
-        return not takes_strings or self.dtype((node.name, 0)) not in ("string", None)
+        return node.op not in self._string_ops or self.dtype((node.name, 0)) not in ("string", None)
 
     def is_constant(self, name: str) -> bool:
         node = self.nodes[name]
@@ -165,6 +171,20 @@ class View:
                 if attribute.required or value != attribute.default:
                     settings[name] = value
         return settings
+
+    def look(self, name: str) -> tuple[Hashable, list[str]]:
+        """All that a search can see of a node but names, and the names of its operands."""
+        known = self._looks.get(name)
+        if known is None:
+            node = self.nodes[name]
+            settings, inputs = self.settings(node), node.inputs
+            look = (
+                *(node.op, node.opaque, len(node.output_names), (name, 0) in self.behind),
+                *(self.commutes(node), repr(sorted(settings.items())) if settings else ""),
+                *[tensor and tensor[1] for tensor in inputs],
+            )
+            known = self._looks[name] = look, [tensor[0] for tensor in inputs if tensor]
+        return known
 
     @cached_property
     def inference(self) -> Inference | None:

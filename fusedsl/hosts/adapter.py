@@ -83,7 +83,8 @@ def _reading_problems(graph: Graph, dialect: Dialect) -> Iterator[str]:
             if facts.dtype is None or facts.shape is None or None in sizes:
                 yield f"facts() of the constant {node.name} must give its dtype and shape"
             elif values is not None and (
-                len(values) != math.prod(sizes) or not _is_plain(tuple(values))
+                len(values) != math.prod(size or 0 for size in sizes)
+                or not _is_plain(tuple(values))
             ):
                 yield f"values() of {node.name} must be a flat sequence of plain Python values"
 

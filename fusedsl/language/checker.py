@@ -130,6 +130,10 @@ def _domain(item: Item, module: Module, inliner: Inliner) -> str:
     elif module.dialect.has_domains and not (domains and domains[0].value):
         help = 'add a line like `domain "com.example"` to its block'
         inliner.wrong(item.name.span, f"`{item.name.text}` needs a domain", help)
+    elif domains and f"{domains[0].value}.".startswith(f"ai.{module.dialect.name}."):
+        inliner.wrong(
+            domains[0].span, "this domain belongs to the standard", "choose one of your own"
+        )
     return str(domains[0].value) if domains else ""
 
 

@@ -9,18 +9,14 @@ from fusedsl import files
 from fusedsl.errors import FuseError
 from fusedsl.graph.protocol import Dialect
 from fusedsl.language import limits
-from fusedsl.language.checker import check
+from fusedsl.language.cache import PACKAGE
 from fusedsl.language.names import Module, defined_twice, suggestion
-from fusedsl.language.parser import parse
 from fusedsl.language.rules import Rule
 from fusedsl.language.source import Diagnostic, RuleError, Source
 from fusedsl.language.syntax import Constant, Name
 
-_PACKAGE = Path(__file__).parent.parent
 # A wheel has the library inside the package; a checkout has it alongside.
-BUNDLED = (
-    _PACKAGE / "patterns" if (_PACKAGE / "patterns").is_dir() else _PACKAGE.parent / "patterns"
-)
+BUNDLED = PACKAGE / "patterns" if (PACKAGE / "patterns").is_dir() else PACKAGE.parent / "patterns"
 _TOO_LARGE = "1 MB, the limit for a rule file"
 
 
@@ -90,6 +86,9 @@ class Loader:
 
     def _text(self, text: str, name: str, folder: Path) -> tuple[Module, list[Rule]] | None:
         """None if the file is too broken for its names to be known."""
+        from fusedsl.language.checker import check
+        from fusedsl.language.parser import parse
+
         try:
             file = parse(Source(name, re.sub("\r\n?", "\n", text.removeprefix("\ufeff")) + "\n"))
         except RuleError as error:

@@ -10,6 +10,7 @@ from typing import Any
 from lark import Lark, Token, Transformer, UnexpectedInput
 
 from fusedsl.language import limits
+from fusedsl.language.cache import path_for
 from fusedsl.language.source import Diagnostic, RuleError, Source, Span
 from fusedsl.language.syntax import (
     Assignment,
@@ -45,6 +46,7 @@ def parse(source: Source) -> File:
 def _parser() -> tuple[Lark, "_Builder"]:
     builder = _Builder()
     hooks: dict[str, Any] = {"transformer": builder, "postlex": builder}
+    hooks["cache"] = str(path) if (path := path_for("grammar")) else False
     return Lark(GRAMMAR.read_text("utf-8"), parser="lalr", **hooks), builder
 
 

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from fusedsl.graph.numbers import FLOATS, INTEGERS, converted
-from fusedsl.graph.protocol import Tensor
+from fusedsl.graph.protocol import Shape, Tensor
 from fusedsl.graph.view import View
 from fusedsl.language.terms import Blank, Choice, Literal, Term, Variable, is_list
 
@@ -19,7 +19,7 @@ def match_constant(term: Term, tensor: Tensor, view: View) -> Captures | None:
     if tensor[1] or not view.is_constant(name):
         return None
     dtype, shape = view.constant_facts(name)
-    if dtype is None or shape is None or not _could_have(term, dtype, shape):
+    if dtype is None or not could_have(term, dtype, shape):
         return None
     values = view.values(name)
     if values is None:
@@ -27,15 +27,17 @@ def match_constant(term: Term, tensor: Tensor, view: View) -> Captures | None:
     return match_value(term, nested(tuple(values), shape) if shape else values[0], dtype)
 
 
-def _could_have(term: Term, dtype: str, shape: tuple[Any, ...]) -> bool:
+def could_have(term: Term, dtype: str | None, shape: Shape | None) -> bool:
     """Asked before the values are read, so that weights are not decoded in vain."""
+    if shape is None:
+        return False
     if is_list(term):
-        inner = (_could_have(part, dtype, shape[1:]) for part in term.parts)
+        inner = (could_have(part, dtype, shape[1:]) for part in term.parts)
         return shape[:1] == (len(term.parts),) and all(inner) and bool(term.parts or not shape[1:])
     if term.type in ("ints", "floats"):
         return len(shape) == 1 and dtype in (INTEGERS if term.type == "ints" else FLOATS)
     if isinstance(term, Choice):
-        return any(_could_have(option, dtype, shape) for option in term.parts)
+        return any(could_have(option, dtype, shape) for option in term.parts)
     return not shape
 
 

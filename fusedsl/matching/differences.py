@@ -93,8 +93,8 @@ def _attribute(term: Operation, node: Node, ways: Ways) -> Difference:
             found = f"{described} has {key} = {show(value)}"
             return Difference("attribute", wanted.span, _wanted_value(wanted), node.name, found)
     settings = ways.view.settings(node, schema)
-    key = min(settings.keys() - term.attributes.keys(), default=None)
-    if key is None:
+    key = min(settings.keys() - term.attributes.keys(), default="")
+    if not key:
         found = f"{described} has {plural(len(node.output_names), 'output')}"
         return Difference("operand", term.span, str(term.results), node.name, found)
     default = schema.value_of(key, {})

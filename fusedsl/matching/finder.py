@@ -11,6 +11,7 @@ from fusedsl.language.rules import Rule
 from fusedsl.matching import anchors
 from fusedsl.matching.match import Match
 from fusedsl.matching.pattern import Pattern, compile_pattern, needed_ops
+from fusedsl.matching.recall import Recall
 from fusedsl.matching.refusals import Code, Refusal
 from fusedsl.matching.scopes import Scopes, enclosing
 from fusedsl.matching.search import Search
@@ -47,13 +48,15 @@ class Finder:
                 )
                 for scope in around:
                     starts[scope].append((output.matched, tensor))
-        search, seen = Search(view, self.pattern, same), set()
+        search, seen = Recall(Search(view, self.pattern, same)), set()
+        left = sum(map(len, starts.values()))
         # Where scopes of one name nest, a match belongs to the innermost.
         for scope, goals in sorted(starts.items(), key=lambda entry: -len(entry[0] or "")):
             if scope is not None and scopes.failures(rule, scope):
                 continue
             for goal in goals:
-                found = search.best(goal, scope)
+                left -= 1
+                found = search.best(goal, scope, more_follow=left > 0)
                 if isinstance(found, Refusal):
                     yield found
                 elif found and found.operations not in seen:

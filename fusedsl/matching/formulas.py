@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fusedsl.graph.order import postorder
 from fusedsl.graph.protocol import Tensor
 from fusedsl.graph.view import View
 from fusedsl.language.terms import (
@@ -41,14 +42,39 @@ class Bindings:
 
     def evaluate(self, term: Term) -> Any:
         """A value, or an Unknown. Costly inference is only tried when the answer hangs on it."""
+        if type(term) is Literal:
+            return term.value
+        key = self._key(term)
+        if key in self.view.memo:
+            return self.view.memo[key]
         while True:
             value = self._value(term)
             unknown = first_unknown(value)
             if unknown is None:
+                if key is not None:
+                    self.view.memo[self._key(term)] = value
                 return value
             inference = self.view.inference
             if not (unknown.tensor and inference and inference.dig(unknown.tensor)):
                 return unknown
+
+    def _key(self, term: Term) -> tuple[Any, ...] | None:
+        """All that a formula's value depends on, since layers ask the same things again and again."""
+        view = self.view
+        leaves = view.memo.get(term) or view.memo.setdefault(term, _leaves(term))
+        key: list[Any] = [term]
+        for leaf, fact in leaves:
+            if fact == "value":
+                key.append(repr(self.values[leaf]) if leaf in self.values else None)
+            elif fact == "other":
+                return None
+            elif (tensor := self.tensors.get(leaf)) is not None:
+                key.append(view.facts(tensor) if fact == "shape" else (view.dtype(tensor),))
+            elif self.stated and self.stated(leaf, ""):
+                return None
+            else:
+                key.append(None)
+        return tuple(key)
 
     def explain(self, unknown: Unknown) -> str:
         inference = self.view.inference
@@ -114,6 +140,29 @@ class Bindings:
             else size
             for axis, size in enumerate(fact)
         )
+
+
+def _leaves(formula: Term) -> list[tuple[Term, str]]:
+    """What a formula reads: the value of a name, or the shape or dtype of a tensor."""
+    leaves: dict[tuple[Term, str], None] = {}
+    for term in postorder([formula], lambda t: t.parts if _is_computed(t) else ()):
+        if isinstance(term, Formula) and not _is_computed(term):
+            leaves[term.parts[0], "dtype" if term.operator in ("dtype", "known") else "shape"] = (
+                None
+            )
+        elif not isinstance(term, Formula | Conditional | Literal):
+            leaves[term, "value" if isinstance(term, Variable) else "other"] = None
+    return list(leaves)
+
+
+def _is_computed(term: Term) -> bool:
+    """Whether a term's value follows from the values of its parts."""
+    if not isinstance(term, Formula):
+        return isinstance(term, Conditional)
+    asks_tensor = term.operator == "known" and (
+        term.parts[0].type == TENSOR or type(term.parts[0]) is Blank
+    )
+    return term.operator not in ("shape", "rank", "dtype") and not asks_tensor
 
 
 def _unbound(term: Term) -> Unknown:

@@ -1,6 +1,6 @@
 """A complete match: the real nodes behind a mapping, and whether its guards hold."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -63,7 +63,7 @@ def assemble(
     view: View,
     equivalence: Equivalence,
 ) -> Match | None:
-    """None if an input is made inside the match, or a repeated part lies outside the scope."""
+    """None if an input is made inside, two outputs are one, or a repeat lies outside the scope."""
     operations: set[str] = set()
     extras: set[str] = set()
     tensors: dict[Term, Tensor] = {}
@@ -102,6 +102,8 @@ def assemble(
     outputs = {
         o.name: view.source(tensors[o.matched]) for o in rule.outputs if o.matched in tensors
     }
+    if len(set(outputs.values())) < len({o.matched for o in rule.outputs if o.name in outputs}):
+        return None
     bindings = Bindings(view, values, tensors)
     return Match(
         rule,
@@ -132,7 +134,19 @@ def failed_guard(match: Match) -> tuple[int, Term, Any] | None:
     return None
 
 
-def explain_guard(match: Match, guard: Term, value: Any) -> Refusal:
+def first_passing(matches: Iterable[Match]) -> Match | Refusal | None:
+    """The first match whose guards hold, or else why the one that got furthest fails."""
+    nearest: tuple[int, Match, Term, Any] | None = None
+    for match in matches:
+        failure = failed_guard(match)
+        if failure is None:
+            return match
+        if nearest is None or failure[0] > nearest[0]:
+            nearest = failure[0], match, *failure[1:]
+    return nearest and _explain_guard(*nearest[1:])
+
+
+def _explain_guard(match: Match, guard: Term, value: Any) -> Refusal:
     bindings = match.bindings
     if isinstance(value, Unknown) and value.tensor:
         reason = f"cannot tell whether `{guard.span.text}`: {bindings.explain(value)}"

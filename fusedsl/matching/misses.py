@@ -82,7 +82,7 @@ class NearSearch(Search):
     def _try(self, root: Goal, scope: str | None, suspect: str, most_faults: int) -> None:
         self.ways.suspect, self._most_faults = suspect, most_faults
         with suppress(Exhausted):
-            for _ in self.mappings(root, scope):
+            for _ in self.mappings(root, scope, _EFFORT):
                 faults = self._faults()
                 merit = _matched(self.steps) - 1.5 * faults
                 if self._best is None or merit > self._best.merit:
@@ -90,10 +90,6 @@ class NearSearch(Search):
                     self._most_faults = faults
                 if not faults:
                     break
-
-    def initialize(self) -> None:
-        super().initialize()
-        self.fuel = _EFFORT
 
     def semantic_feasibility(self, G1_node: object, G2_node: object) -> bool:
         return self._faults() <= self._most_faults

@@ -36,8 +36,9 @@ class Scopes:
     def _direct(self) -> dict[str, list[str]]:
         """For each scope, the names of the nodes directly in it."""
         direct = defaultdict(list)
-        for name in self._view.nodes:
-            direct[name.rpartition("/")[0]].append(name)
+        for name, node in self._view.nodes.items():
+            if not node.implicit:
+                direct[name.rpartition("/")[0]].append(name)
         return direct
 
     @cached_property

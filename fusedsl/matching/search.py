@@ -21,7 +21,7 @@ from fusedsl.graph.schema import Role
 from fusedsl.graph.view import View
 from fusedsl.language.terms import TENSOR, Choice, Formula, Literal, Operation, Term, Variable
 from fusedsl.matching import anchors
-from fusedsl.matching.match import Match, Step, assemble, explain_guard, failed_guard
+from fusedsl.matching.match import Match, Step, assemble, failed_guard, first_passing
 from fusedsl.matching.pattern import Pattern, is_input
 from fusedsl.matching.refusals import Code, Refusal
 from fusedsl.matching.ways import Goal, Way, Ways
@@ -30,6 +30,8 @@ BUDGET = 20_000
 """Branches tried from one starting point."""
 _BUDGET_TO_IMPROVE = 2_000
 """Further branches, once there is a match, in search of one with earlier alternatives."""
+_MOST_FAILURES = 200
+"""Matches that are kept to say which guard failed."""
 _DEEPEST = 300
 """Open branches. networkx recurses for each."""
 
@@ -75,43 +77,45 @@ class Search(DiGraphMatcher):
         """Vertices to tensors, and captures, decisions and claims. Undone from its end."""
         self.steps: list[Step] = []
         self.undecided: tuple[Goal, ...] = (self.root,)
-        self.alive, self.depth, self.fuel = True, 0, BUDGET
+        self.alive, self.depth = True, 0
         self.state: Any = _State(self)
 
-    def mappings(self, root: Goal, scope: str | None) -> Iterator[Any]:
+    def mappings(self, root: Goal, scope: str | None, budget: int = BUDGET) -> Iterator[Any]:
         """Every way to lay the pattern on the graph with this output at this tensor."""
-        self.root, self.scope = root, scope
+        self.root, self.scope, self.fuel = root, scope, budget
+        self.has_strayed = False
+        """Whether it has looked at more than the operands that the pattern leads to."""
+        self.compared: dict[tuple[Tensor, Tensor], bool] = {}
+        """For each two tensors that one name has met, whether they hold the same value."""
         self.ways.start(scope + "/" if scope else "")
         return iter(self.subgraph_monomorphisms_iter() if self.options(root) else ())
 
     def best(self, root: Goal, scope: str | None) -> Match | Refusal | None:
         """The match with the earliest alternatives that passes its guards, or why none does."""
         found: tuple[list[int], Match] | None = None
-        nearest: tuple[int, Match, Term, Any] | None = None
+        failed: list[tuple[list[int], Match]] = []
         try:
             for _ in self.mappings(root, scope):
-                rank = self._rank()
+                rank = self.rank()
                 match = None if found and rank >= found[0] else self.current()
-                if match is None:
-                    continue
-                failure = failed_guard(match)
-                if failure is None:
+                if match and failed_guard(match):
+                    failed += [(rank, match)] * (len(failed) < _MOST_FAILURES)
+                elif match:
                     found, self.fuel = (rank, match), min(self.fuel, _BUDGET_TO_IMPROVE)
                     if not any(rank):
                         break
-                elif nearest is None or failure[0] > nearest[0]:
-                    nearest = failure[0], match, *failure[1:]
         except Exhausted:
             if found is None:
                 name, where = self.pattern.rule.name, scope or root[1][0]
                 reason = f"gave up at {root[1][0]}: the pattern fits there in too many ways"
                 return Refusal(name, where, Code.BUDGET, reason, in_scope=scope is not None)
-        return found[1] if found else nearest and explain_guard(*nearest[1:])
+        failed.sort(key=lambda entry: entry[0])
+        return found[1] if found else first_passing(match for _, match in failed)
 
     def current(self) -> Match | None:
         return assemble(self.pattern.rule, self.scope, self.steps, self.view, self.equivalence)
 
-    def _rank(self) -> list[int]:
+    def rank(self) -> list[int]:
         absent = [int(output.matched not in self.bound) for output in self.pattern.outputs]
         return absent + [self.bound.get(decision, 0) for decision in self.pattern.decisions]
 
@@ -154,7 +158,7 @@ class Search(DiGraphMatcher):
 
     def _places(self, term: Term) -> Iterator[Tensor]:
         """Where a further output may be: next to what is matched, or to a repeat of that."""
-        view = self.view
+        view, self.has_strayed = self.view, True
         near = {step.term: step.tensor for step in self.steps if not _is_constant(step.term)}
         tried = anchors.candidates(term, view, near)
         yield from (tensor for tensor in tried if self.options((term, tensor)))
@@ -177,7 +181,7 @@ class Search(DiGraphMatcher):
             self.bound[_ABSENT, vertex] = True
             return True
         tensor, way = candidate
-        bound, agenda = self.bound, [(vertex, tensor)]
+        view, bound, agenda = self.view, self.bound, [(vertex, tensor)]
         undecided = list(self.undecided)
         if way is not None:
             del undecided[0]
@@ -190,7 +194,11 @@ class Search(DiGraphMatcher):
             if earlier is not None and not _is_constant(term):
                 if earlier == tensor:
                     continue
-                if self.equivalence.same(earlier, tensor):
+                is_same = self.equivalence.same(earlier, tensor)
+                if view.source(earlier) != view.source(tensor):
+                    self.compared[earlier, tensor] = is_same
+                    self.has_strayed |= is_same and not view.is_constant(view.source(tensor)[0])
+                if is_same:
                     self.steps.append(Step(term, tensor, None))
                 elif not self.overlook(term, tensor):
                     return False

@@ -1,6 +1,6 @@
 """The ways in which one pattern vertex can lie on one tensor."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import permutations, zip_longest
 from typing import Any, NamedTuple
 
@@ -51,6 +51,9 @@ class Ways:
 
     def start(self, prefix: str) -> None:
         self.prefix, self._viable = prefix, {}
+
+    def goals_tried(self) -> Iterable[Goal]:
+        return self._viable
 
     def viable(self, goal: Goal, depth: int = 0) -> Sequence[Way]:
         """The ways whose whole subtrees can fit, leaving aside that names must agree."""

@@ -136,7 +136,10 @@ class Builder:
     def _schema(self, term: Operation) -> OpSchema:
         op, opset = term.ops[0], self.dialect.opset
         schema = self.dialect.schema(op)
-        if schema and (not opset or fits(term, schema)):
+        memo = self.bindings.view.memo
+        if schema and opset and (term, schema) not in memo:
+            memo[term, schema] = fits(term, schema)
+        if schema and memo.get((term, schema), True):
             return schema
         newer = [r.since for r in self.dialect.revisions(op) if r.since > opset and fits(term, r)]
         reason = f"{op} cannot be built as the rule writes it in opset {opset}"
@@ -200,6 +203,7 @@ class Builder:
         elements, shape = values.tensor(value, dtype, term.span)
         schema = self.dialect.schema(self.dialect.constant_op)
         assert schema is not None
+        values.check_dtypes(schema, {schema.outputs[0].type_variable: dtype}, term.span)
         name = self._name_for(label)
         self.nodes.append(NewNode(name, schema, (), {}, (Facts(dtype, shape),), values=elements))
         return Built((name, 0), dtype)

@@ -43,7 +43,9 @@ def region_of(match: Match, view: View, flow: Flow | None, outputs_known: bool) 
     staying = _staying(spare, doomed, match.inputs, view)
     gone = (doomed | spare) - staying
     for name in sorted(doomed):
-        _check_readers(name, gone, outputs, name in plumbing, view)
+        readers = view.readers[name]
+        if len(readers) != 1 or readers[0].name not in gone or name in view.outputs:
+            _check_readers(name, gone, outputs, name in plumbing, view)
     waits = {name for each in doomed | spare for name in view.nodes[each].after}
     after = waits - gone
     followers = view.followers

@@ -47,7 +47,11 @@ def attempts(entry: Entry, feeds: Mapping[str, Any]) -> Iterator[dict[str, Any]]
     """Complete feeds to try in turn: the user's, with random values for the rest."""
     given = {entry.aliases[key]: value for key, value in feeds.items() if key in entry.aliases}
     for name in given.keys() & entry.inputs.keys():
-        given[name] = _fitted(name, np.asarray(given[name]), entry.inputs[name])
+        try:
+            array = np.asarray(given[name])
+        except ValueError:
+            raise FuseError(f"the feed for `{name}` is not a regular array") from None
+        given[name] = _fitted(name, array, entry.inputs[name])
     missing = {name: facts for name, facts in entry.inputs.items() if name not in given}
     varies = any(f.dtype in INTEGERS or None in (f.shape or ())[1:] for f in missing.values())
     for bounds, size in _ATTEMPTS if varies else _ATTEMPTS[:1]:

@@ -41,7 +41,7 @@ def test_a_draft_fuses_unedited(cli, tmp_path, name, scope, count, attributes, i
 EVERY_MODEL = sorted(
     [*MODELS.glob("*/*.pb"), *MODELS.glob("*/*.onnx"), *MODELS.glob("*/*/saved_model.pb")]
 )
-REASONS = "computes nothing|cannot become one op: (inner tensor|the fused node|.* (loop|branch))|cannot write the attribute"
+REASONS = "computes nothing|cannot become one op: (inner tensor|gave up|the fused node|.* (loop|branch))|cannot write the attribute"
 
 
 @pytest.mark.parametrize("path", EVERY_MODEL, ids=lambda path: f"{path.parent.name}/{path.stem}")

@@ -404,10 +404,19 @@ def test_external_data_is_not_inlined_and_still_resolves(cli, tmp_path, target):
         (model(GELU).SerializeToString()[:-30], "cut off"),
         (model("y = Neg(xx)").SerializeToString(), "reads `xx`, and nothing gives that"),
         (model("y = Neg(x)  y = Abs(x)").SerializeToString(), "two nodes give `y`"),
+        (model("y = Neg(x)").SerializeToString().replace(b"Neg", b"N\xffg"), "not UTF-8"),
     ],
-    ids=["cut", "dangling", "twice"],
+    ids=["cut", "dangling", "twice", "bytes"],
 )
 def test_bad_models(cli, tmp_path, data, words):
     (tmp_path / "m.onnx").write_bytes(data)
     status, _, error = cli("apply", tmp_path / "m.onnx")
     assert (status, words in error) == (2, True)
+
+
+def test_a_bare_node_never_calls_a_function_of_its_name():
+    first = fusedsl.apply(FAST, model(GATES, WITH_GAIN), outputs=["d"], runnable=True).model
+    clash = model(GATES, WITH_GAIN)
+    clash.functions.extend(first.functions)
+    with pytest.raises(fusedsl.FuseError, match=r"has a function com\.example:Gate"):
+        fusedsl.apply(FAST, clash)

@@ -1,5 +1,9 @@
 """Random graphs with planted patterns, outside readers, control edges and shared constants."""
 
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 from hypothesis import event, given
 from hypothesis import strategies as st
 
@@ -91,10 +95,12 @@ def planted_graphs(draw):
     return graphs.build("\n".join(lines))
 
 
-def in_files(folder, order):
-    for index, name in enumerate(order):
-        (folder / f"{index}.fuse").write_text(RULES[name])
-    return fusedsl.load_rules(folder)
+@cache
+def in_files(*order):
+    with TemporaryDirectory() as folder:
+        for index, name in enumerate(order):
+            Path(folder, f"{index}.fuse").write_text(RULES[name])
+        return fusedsl.load_rules(folder)
 
 
 ALL = fusedsl.parse_rules("\n".join(RULES.values()))
@@ -115,12 +121,12 @@ def test_every_name_that_is_left_fetches_the_same_value(graph):
 
 
 @given(planted_graphs(), st.permutations(list(RULES)), st.randoms(use_true_random=False))
-def test_order_changes_no_fusion(tmp_path_factory, graph, order, random):
+def test_order_changes_no_fusion(graph, order, random):
     shuffled = type(graph)(
         versions=graph.versions, node=random.sample(list(graph.node), len(graph.node))
     )
     first = fusedsl.apply(ALL, graph)
-    second = fusedsl.apply(in_files(tmp_path_factory.mktemp("rules"), order), shuffled)
+    second = fusedsl.apply(in_files(*order), shuffled)
     assert (second.fusions, second.skipped) == (first.fusions, first.skipped)
     assert sorted(graphs.listing(second.model)) == sorted(graphs.listing(first.model))
 

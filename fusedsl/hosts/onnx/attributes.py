@@ -1,5 +1,6 @@
 """ONNX's attributes, tensors and types, to and from plain Python values."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -51,7 +52,7 @@ def make_attribute(name: str, value: Any, type_: str) -> Any:
 def constant_tensor(node: Any) -> Any:
     """The TensorProto of a Constant node, whichever way it is written; None if it has none."""
     for attribute in node.attribute[:1]:
-        form = attribute.name.removeprefix("value_").removesuffix("s")
+        form = str(attribute.name).removeprefix("value_").removesuffix("s")
         if attribute.ref_attr_name:
             break
         if attribute.name == "value":
@@ -92,6 +93,9 @@ def read_tensor(tensor: Any, folder: Path | None) -> Sequence[Any] | None:
         or (is_external and folder is None)
     ):
         return None
+    if not is_external and tensor.HasField("raw_data") and dtype != "string":
+        values = numbers.unpack(tensor.raw_data, dtype)
+        return values if values is not None and len(values) == math.prod(tensor.dims) else None
     if is_external:
         original, tensor = tensor, TensorProto()  # reading must not inline it
         tensor.CopyFrom(original)

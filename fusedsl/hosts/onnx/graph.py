@@ -31,6 +31,15 @@ class Shared:
     """For a graph's proto, the ValueInfos that ONNX's shape inference gives it."""
     folder: Path | None
     can_feed_initializers: bool
+    functions: frozenset[str]
+    """The local functions that a node without an overload would call."""
+
+
+def _require_text(*groups: Iterable[Any]) -> None:
+    """For a name that is not UTF-8, protobuf gives bytes in place of an error."""
+    for group in groups:
+        if bytes in map(type, group):
+            raise FuseError("the file is damaged: it has a name that is not UTF-8")
 
 
 class OnnxGraph:
@@ -71,6 +80,9 @@ class OnnxGraph:
             is_fed = name in inputs and (self._shared.can_feed_initializers or self._outer)
             self._add_implicit(name, None if is_fed else weights.get(name))
         rows = [(node, node.name, tuple(node.output)) for node in body.node]
+        _require_text(
+            self.by_name, (text for _, name, outputs in rows for text in (name, *outputs))
+        )
         counts = Counter(name for _, name, _ in rows)
         outer_names = self._outer.visible if self._outer else {}
         taken = {*counts, *self.by_name}
@@ -110,6 +122,7 @@ class OnnxGraph:
         inputs = [producers.get(value) or self._producer(value, name) for value in node.input]
         while inputs and inputs[-1] is None:
             inputs.pop()
+        _require_text([op, domain])
         nested = [] if op == "Constant" or not node.attribute else list(subgraphs(node))
         captured: list[Tensor | None] = []
         for key, body in nested:
@@ -122,6 +135,7 @@ class OnnxGraph:
 
     def _producer(self, value: str, reader: str) -> Tensor | None:
         if value and value not in self.producers:
+            _require_text([value])
             outer = self._outer
             if outer is None or value not in outer.visible:
                 message = f"`{reader}`{self._where} reads `{value}`, and nothing gives that"
@@ -148,7 +162,8 @@ class OnnxGraph:
             return {}
         op = self.by_name[name].op
         values = {
-            a.name: convert.read_attribute(a, is_standard=":" not in op) for a in node.attribute
+            str(a.name): convert.read_attribute(a, is_standard=":" not in op)
+            for a in node.attribute
         }
         declared = self._shared.declared.get(op)
         flags = [k for k, a in declared.attributes.items() if a.type == "bool"] if declared else ()
@@ -259,6 +274,11 @@ class OnnxGraph:
             return names[tensor] if tensor in names and tensor else self.value_name(tensor)
 
         for node in (*nodes, *copies.values()):
+            if node.op in self._shared.functions and node.function is None:
+                cause = (
+                    f"the model has a function {node.op}, which a bare node of that op would call"
+                )
+                raise FuseError(f"{cause}; use --runnable, or give the op another name")
             proto = make_node(node, value_of, used)
             if (namesake := self.protos.get(node.name)) is not None:
                 proto.metadata_props.extend(namesake.metadata_props)

@@ -43,11 +43,18 @@ class OnnxModel:
         self._taken, self._inferred = set(), {}
         folder = self.path and self.path.parent
         feedable = structure.can_feed_initializers(self.proto)
-        shared = Shared(declared, self._taken, self._value_infos, folder, feedable)
+        functions = frozenset(
+            f"{f.domain}:{f.name}" for f in self.proto.functions if not f.overload
+        )
+        shared = Shared(declared, self._taken, self._value_infos, folder, feedable, functions)
         self._roots = [OnnxGraph(self.proto.graph, None, self.dialect, shared, None)]
         for function in self.proto.functions:
             if function.doc_string != OURS:
-                label = ":".join(filter(None, (function.domain, function.name, function.overload)))
+                label = ":".join(
+                    str(part)
+                    for part in (function.domain, function.name, function.overload)
+                    if part
+                )
                 dialect = onnx_dialect(structure.opset_of(function))
                 self._roots.append(OnnxGraph(function, label, dialect, shared, None))
         main = self._roots[0]

@@ -50,11 +50,9 @@ def _convert_function(function: Any, opset: int) -> None:
             if _form(node.op_type, opset_of(function)) != _form(node.op_type, opset):
                 cause = f"its {node.op_type} has changed, and takes an attribute from the caller"
                 raise FuseError(f"cannot convert {what} to opset {opset}: {cause}")
-        ends = (
-            [ValueInfoProto(name=name) for name in names]
-            for names in (function.input, function.output)
-        )
-        graph = helper.make_graph(function.node, function.name, *ends)
+        inputs = [ValueInfoProto(name=name) for name in function.input]
+        outputs = [ValueInfoProto(name=name) for name in function.output]
+        graph = helper.make_graph(function.node, function.name, inputs, outputs)
         stand_in = helper.make_model(graph, opset_imports=function.opset_import)
         converted = _converted(stand_in, opset, what).graph
         for node in (node for body in bodies(converted) for node in body.node):

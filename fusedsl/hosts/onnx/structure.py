@@ -20,7 +20,7 @@ def opset_of(owner: Any) -> int:
 def subgraphs(node: Any) -> Iterator[tuple[str, Any]]:
     for attribute in node.attribute:
         if attribute.type == AttributeProto.GRAPH:
-            yield attribute.name, attribute.g
+            yield str(attribute.name), attribute.g
         elif attribute.type == AttributeProto.GRAPHS:
             yield from ((f"{attribute.name}_{i}", g) for i, g in enumerate(attribute.graphs))
 

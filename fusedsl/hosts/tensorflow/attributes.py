@@ -132,7 +132,7 @@ class Attributes(Mapping[str, Any]):
 
 
 def read_tensor(tensor: Any, dtype: str, shape: Shape) -> Sequence[Any] | None:
-    count = math.prod(size or 0 for size in shape)
+    count = math.prod(size or 0 for size in shape) if shape else 1
     if dtype not in _ELEMENT_FIELDS or None in shape or count > _MOST_ELEMENTS:
         return None
     if content := tensor.tensor_content:

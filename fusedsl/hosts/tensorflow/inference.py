@@ -32,13 +32,13 @@ def infer_shapes(
             write_attribute(placeholder.attr["shape"], shape, "shape")
         return stand_ins[tensor]
 
-    for name, copy in copies.items():
-        inputs = [reference(tensor) for tensor in nodes[name].inputs if tensor]
-        _fill(sketch.node.add(name=copy, op=nodes[name].op, input=inputs), name, graph)
     try:
+        for name, copy in copies.items():
+            inputs = [reference(tensor) for tensor in nodes[name].inputs if tensor]
+            _fill(sketch.node.add(name=copy, op=nodes[name].op, input=inputs), name, graph)
         with tf.Graph().as_default() as imported:
             tf.import_graph_def(sketch, name="")
-    except (ValueError, TypeError, tf.errors.OpError):
+    except Exception:  # a graph that TensorFlow cannot take, or attributes of the wrong kind
         return {}
     results = {name: imported.get_operation_by_name(copy).outputs for name, copy in copies.items()}
     return {

@@ -17,12 +17,16 @@ class ShapeWalk:
         self._gaps: set[str] = set()
         """Nodes at or behind an op that the table lacks: there TensorFlow may know more."""
         self._from_tensorflow: Mapping[str, Sequence[Shape | None]] | None = None
+        self._facts: dict[Tensor, Facts] = {}
         self._dtypes: dict[Tensor, str | None] = {}
 
     def facts(self, tensor: Tensor) -> Facts:
-        if tensor[0] not in self._known:
-            self._walk(tensor[0])
-        return Facts(self.dtype(tensor), self._at(tensor).shape)
+        facts = self._facts.get(tensor)
+        if facts is None:
+            if tensor[0] not in self._known:
+                self._walk(tensor[0])
+            facts = self._facts[tensor] = Facts(self.dtype(tensor), self._at(tensor).shape)
+        return facts
 
     def dtype(self, tensor: Tensor) -> str | None:
         if tensor not in self._dtypes:
@@ -39,7 +43,7 @@ class ShapeWalk:
         from fusedsl.hosts.tensorflow.inference import infer_shapes
 
         self._from_tensorflow = infer_shapes(self._graph, self._nodes, self.facts)
-        self._known, self._gaps = {}, set()
+        self._known, self._gaps, self._facts = {}, set(), {}
         return True
 
     def advice(self, tensor: Tensor) -> str:
@@ -90,7 +94,10 @@ class ShapeWalk:
     def _at(self, tensor: Tensor | None) -> Known:
         if tensor is None:
             return NOTHING
-        results = self._known.get(tensor[0], ())
+        results = self._known.get(tensor[0])
+        if results is None:  # a node without inputs is left until it is needed
+            node = self._nodes[tensor[0]]
+            results = () if node.inputs else self._known.setdefault(node.name, self._infer(node))
         return results[tensor[1]] if tensor[1] < len(results) else NOTHING
 
     def _walk(self, name: str) -> None:
@@ -100,7 +107,7 @@ class ShapeWalk:
 
         def needs(name: str) -> list[str]:
             node = nodes[name]
-            sources = [t[0] for t in node.inputs if t and t[0] not in known]
+            sources = [t[0] for t in node.inputs if t and t[0] not in known and nodes[t[0]].inputs]
             if node.op == "Merge":
                 back = [source for source in sources if nodes[source].op == "NextIteration"]
                 roots.extend(back)
@@ -136,15 +143,27 @@ class ShapeWalk:
         elif rule is None:
             self._gaps.update([name] if node.inputs or stated.shape is None else [])
         else:
-            live = [t for t in node.inputs if t and (node.op != "Merge" or t[0] in self._known)]
+            live = [t for t in node.inputs if t and (node.op != "Merge" or self._is_ready(t[0]))]
+            operands = [self._at(tensor) for tensor in live]
             if self._gaps and any(t[0] in self._gaps for t in live):
                 self._gaps.add(name)
             try:
-                found = rule(Call(node, [self._at(t) for t in live], graph))
-            except (ArithmeticError, IndexError, KeyError, TypeError, ValueError):
+                found = rule(Call(node, operands, graph))
+            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
                 found = NOTHING  # too little is known, or the graph could never run
             results = [found] if isinstance(found, Known) else found
+        if (
+            stated.shape is None
+            and len(results) == 1
+            and self._from_tensorflow is None
+            and not self._gaps
+        ):
+            return results
         return self._with_stated(name, results or [NOTHING], stated)
+
+    def _is_ready(self, name: str) -> bool:
+        """False for a back edge that the walk has yet to reach."""
+        return name in self._known or not self._nodes[name].inputs
 
     def _with_stated(self, name: str, results: Sequence[Known], first: Facts) -> Sequence[Known]:
         stated = [first.shape]
