@@ -3,6 +3,8 @@
 FILE_BYTES = 1 << 20
 NESTING = 100
 """Of one expression, counting the patterns that it calls."""
+ITEM_TOKENS = 60_000
+"""In the text of one rule, pattern or op. It lets a huge one be refused before it is parsed."""
 IMPORT_DEPTH = 50
 INLINED_SIZE = 20_000
 """Terms in one rule, pattern or op, with every call written out."""

@@ -62,9 +62,14 @@ class _Builder(Transformer[Token, File], threading.local):
     always_accept = ()
 
     def process(self, tokens: Iterator[Token]) -> Iterator[Token]:
-        """Lark's post-lexer hook: drop line breaks inside brackets."""
-        brackets = self.open_brackets
+        """Lark's post-lexer hook: drop line breaks inside brackets, and stop early at limits."""
+        brackets, length, blocks = self.open_brackets, 0, 0
         for token in tokens:
+            blocks += {"LBRACE": 1, "RBRACE": -1}.get(token.type, 0)
+            length = length + 1 if blocks or brackets or token.type != "_NL" else 0
+            if length > limits.ITEM_TOKENS:
+                message = f"this item has more than {limits.ITEM_TOKENS:,} words and signs"
+                raise _refuse(self._span(token), message)
             if token.type in ("LPAR", "LSQB"):
                 brackets.append(token)
                 if len(brackets) > limits.NESTING:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fusedsl.graph.order import postorder
-from fusedsl.graph.protocol import Tensor
+from fusedsl.graph.protocol import Facts, Tensor
 from fusedsl.graph.view import View
 from fusedsl.language.terms import (
     TENSOR,
@@ -37,8 +37,8 @@ class Bindings:
     values: Mapping[Term, Any]
     """Of captures and attributes; for a choice, the option that was taken."""
     tensors: Mapping[Term, Tensor]
-    stated: Callable[[Term, str], Any] | None = None
-    """The dtype or shape of a term that is being built, and so is not in the graph."""
+    stated: Callable[[Term], Facts | None] = lambda term: None
+    """The facts of a term that has been built, and so is not in the graph."""
 
     def evaluate(self, term: Term) -> Any:
         """A value, or an Unknown. Costly inference is only tried when the answer hangs on it."""
@@ -70,7 +70,7 @@ class Bindings:
                 return None
             elif (tensor := self.tensors.get(leaf)) is not None:
                 key.append(view.facts(tensor) if fact == "shape" else (view.dtype(tensor),))
-            elif self.stated and self.stated(leaf, ""):
+            elif self.stated(leaf):
                 return None
             else:
                 key.append(None)
@@ -101,7 +101,7 @@ class Bindings:
         if name == "known":
             (subject,) = term.parts
             if subject.type == TENSOR or type(subject) is Blank:
-                return subject in self.tensors or bool(self.stated and self.stated(subject, ""))
+                return subject in self.tensors or self.stated(subject) is not None
             return first_unknown(self._value(subject)) is None
         if name in ("and", "or"):
             settles = name == "or"
@@ -122,11 +122,10 @@ class Bindings:
 
     def _fact(self, name: str, subject: Term) -> Any:
         view, tensor = self.view, self.tensors.get(subject)
-        which = "dtype" if name == "dtype" else "shape"
         if tensor is not None:
             fact = view.dtype(tensor) if name == "dtype" else view.facts(tensor).shape
-        elif self.stated and self.stated(subject, ""):
-            fact = self.stated(subject, which)
+        elif stated := self.stated(subject):
+            fact = stated.dtype if name == "dtype" else stated.shape
         else:
             return _unbound(subject)
         if fact is not None and (name != "shape" or None not in fact):

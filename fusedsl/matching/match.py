@@ -127,7 +127,10 @@ def failed_guard(match: Match) -> tuple[int, Term, Any] | None:
     """The first guard that does not hold: how many came before it, the guard, and its value."""
     bindings = match.bindings
     of_patterns = [c for term in bindings.tensors if type(term) is Guarded for c in term.conditions]
-    for index, guard in enumerate(conjuncts([*of_patterns, *match.rule.guards])):
+    key = match.rule, *of_patterns
+    memo = bindings.view.memo
+    guards = memo.get(key) or memo.setdefault(key, [*conjuncts([*of_patterns, *match.rule.guards])])
+    for index, guard in enumerate(guards):
         value = bindings.evaluate(guard)
         if value is not True:
             return index, guard, value

@@ -83,9 +83,9 @@ class Builder:
             raise Refused(code, reason, value.tensor[0] if value.tensor else "", term.span)
         return value
 
-    def _stated(self, term: Term, fact: str) -> Any:
+    def _stated(self, term: Term) -> Facts | None:
         built = self.built.get(self.chosen(term))
-        return built and {"": True, "dtype": built.dtype}.get(fact)
+        return built and Facts(built.dtype)
 
     def _needs(self, term: Term, later: list[Term]) -> list[Term]:
         if not isinstance(term, Operation | Output):

@@ -179,4 +179,5 @@ def main():
         others(Path(name))
 
 
-main()
+if __name__ == "__main__":
+    main()

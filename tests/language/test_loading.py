@@ -108,6 +108,7 @@ DOUBLING = "pattern p0(x) = Relu(x)\n" + "".join(
         (RULE.format("(" * 100_000), "nested more than 100"),
         (RULE.format("-" * 5000 + "x"), "nested more than 100"),
         (RULE.format(" - ".join("x" * 5000)), "nested more than 100"),
+        (RULE.format(" - ".join("x" * 200_000)), "more than 60,000 words"),
         (DOUBLING, "more than 20,000 terms"),
         (DOUBLING.split("pattern p12")[0] + RULE.format("p11(x)") * 40, "the file has more than"),
         (RULE.format("x + " + "9" * 5000), "64 bits"),

@@ -149,3 +149,9 @@ def test_an_assignment_cannot_be_made_runnable():
     )
     graph = graphs.build(X + "y = AssignAdd(VariableV2(shape=[2, 8], dtype='float32'), Neg(x))")
     assert [skip.code for skip in fusedsl.apply(rules, graph, runnable=True).skipped] == ["dtype"]
+
+
+def test_a_body_has_no_attribute_that_tensorflow_1_15_lacks():
+    fused = fusedsl.apply(shipped(), sample("rpn/detector_tf1_15").graph, runnable=True).model
+    (top_k,) = (node for node in graphs.all_nodes(fused).values() if node.op == "TopKV2")
+    assert set(top_k.attr) == {"T", "sorted"}

@@ -14,6 +14,7 @@ from fusedsl.graph.order import fresh_name
 from fusedsl.graph.protocol import Dialect, Edit, Facts, NewNode, Node, Tensor
 from fusedsl.graph.schema import OpSchema
 from fusedsl.hosts.onnx import attributes as convert
+from fusedsl.hosts.onnx.dtypes import implied_dtypes
 from fusedsl.hosts.onnx.nodes import Call, define, make_node
 from fusedsl.hosts.onnx.structure import STANDARD_DOMAINS, keep_only, subgraphs
 
@@ -122,8 +123,11 @@ class OnnxGraph:
         inputs = [producers.get(value) or self._producer(value, name) for value in node.input]
         while inputs and inputs[-1] is None:
             inputs.pop()
-        _require_text([op, domain])
-        nested = [] if op == "Constant" or not node.attribute else list(subgraphs(node))
+        if type(op) is not str or type(domain) is not str:
+            _require_text([op, domain])
+        nested = []
+        if op != "Constant" and node.attribute:
+            nested = list(subgraphs(node))
         captured: list[Tensor | None] = []
         for key, body in nested:
             label = "/".join(filter(None, (self.label, name, key)))
@@ -177,46 +181,28 @@ class OnnxGraph:
         return self.by_name[tensor[0]].output_names[tensor[1]] if tensor else ""
 
     def facts(self, tensor: Tensor) -> Facts:
-        if (constant := self._tensors.get(tensor[0])) is not None:
-            return convert.tensor_facts(constant)
-        value = self.value_name(tensor)
-        if value not in self._facts:
-            info = self._info(value)
-            facts = Facts() if info is None else convert.value_facts(info)
-            self._facts[value] = (
-                facts if facts.dtype else Facts(self._read_as.get(value), facts.shape)
-            )
-        return self._facts[value]
+        value = self.by_name[tensor[0]].output_names[tensor[1]]
+        facts = self._facts.get(value)
+        if facts is None:
+            if (constant := self._tensors.get(tensor[0])) is not None:
+                facts = convert.tensor_facts(constant)
+            else:
+                info = self._info(value)
+                facts = Facts() if info is None else convert.value_facts(info)
+                facts = facts if facts.dtype else Facts(self._implied.get(value), facts.shape)
+            self._facts[value] = facts
+        return facts
 
     def _info(self, value: str) -> Any:
         info = self._shared.inferred(self.body).get(value)
         return self._outer._info(value) if info is None and self._outer else info
 
     @cached_property
-    def _read_as(self) -> dict[str, str]:
-        """Where inference is silent, as in functions: the dtypes that constant operands imply."""
-        found: dict[str, str] = {}
-        for node in self.by_name.values():
-            schema = self.dialect.schema(node.op)
-            if schema is None or node.opaque:
-                continue
-            ports = [*schema.operand_ports(len(node.inputs)), *schema.outputs[:1]]
-            tensors = [*node.inputs, *[(node.name, 0)] * bool(node.output_names)]
-            pairs = [
-                (t, p.type_variable)
-                for t, p in zip(tensors, ports, strict=False)
-                if t and p.type_variable and not p.mixed
-            ]
-            for tensor, variable in pairs:
-                constant = self._tensors.get(tensor[0])
-                dtype = (
-                    found.get(self.value_name(tensor))
-                    if constant is None
-                    else convert.tensor_facts(constant).dtype
-                )
-                if dtype:
-                    found.update((self.value_name(t), dtype) for t, v in pairs if v == variable)
-        return found
+    def _implied(self) -> Mapping[str, str]:
+        tensors = {name: tensor for name, tensor in self._tensors.items() if tensor is not None}
+        stated = {name: convert.tensor_facts(tensor).dtype for name, tensor in tensors.items()}
+        found = implied_dtypes(self.by_name.values(), stated, self.dialect)
+        return {self.value_name(tensor): dtype for tensor, dtype in found.items()}
 
     def rewrite(self, edits: Sequence[Edit], order: Sequence[str]) -> "OnnxGraph":
         made = [entry for edit in edits for entry in self._make(edit)]

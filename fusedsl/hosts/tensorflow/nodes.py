@@ -50,7 +50,10 @@ def write_node(target: Any, node: NewNode) -> None:
 
 def _write_attributes(attr: Any, node: NewNode) -> None:
     for name, value in node.attributes.items():
-        write_attribute(attr[name], value, node.schema.attributes[name].type)
+        attribute = node.schema.attributes[name]
+        # Older releases refuse type attributes that were added since, even at their default.
+        if name == "T" or not attribute.derived or value != attribute.default:
+            write_attribute(attr[name], value, attribute.type)
     if node.schema.declared:
         given = [*node.inputs, *[None] * len(node.schema.inputs)]
         absent = [port.name for port, t in zip(node.schema.inputs, given, strict=False) if not t]
