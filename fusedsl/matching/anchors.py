@@ -11,6 +11,7 @@ from fusedsl.language.terms import Choice, Guarded, Operation, Output, Reference
 from fusedsl.matching.pattern import operands
 
 _MOST_ROUTES = 16
+_LONGEST = 100
 
 
 class Route(NamedTuple):
@@ -45,7 +46,8 @@ def _plan(term: Term, below: list[_Plan | None], view: View) -> _Plan | None:
     if isinstance(term, Operation):
         count = sum(len(view.by_op.get(op, ())) for op in term.ops)
         best = min(plans, key=lambda plan: plan.cost, default=None)
-        if best is None or count <= best.cost:
+        # Of equally rare starts the deeper is better, as each step up weeds out more.
+        if best is None or count < best.cost or any(len(r.steps) > _LONGEST for r in best.routes):
             return _Plan(count, frozenset([Route(term.ops)]))
         step = (term.ops, len(term.parts) - 1 if term.is_chain else 1)
         return _Plan(best.cost, frozenset(Route(r.start, (*r.steps, step)) for r in best.routes))
@@ -65,17 +67,29 @@ def _heads(term: Term) -> frozenset[Route]:
 
 
 def _follow(route: Route, view: View) -> list[Node]:
-    if isinstance(route.start, str):
-        nodes = [view.nodes[route.start]]
-    else:
-        nodes = [node for op in route.start for node in view.by_op.get(op, ())]
-    for ops, most in route.steps:
-        reached: dict[str, Node] = {}
-        for _ in range(most):
-            nodes = _readers(nodes, ops, view)
-            reached.update((node.name, node) for node in nodes)
-        nodes = list(reached.values())
-    return nodes
+    """Routes from ops are remembered step by step, since many rules start the same way."""
+    start, steps, _ = route
+    if isinstance(start, str):
+        nodes = [view.nodes[start]]
+        for step in steps:
+            nodes = _climb(nodes, *step, view)
+        return nodes
+    key = start, steps
+    if key not in view.memo:
+        if steps:
+            view.memo[key] = _climb(_follow(Route(start, steps[:-1]), view), *steps[-1], view)
+        else:
+            view.memo[key] = [node for op in start for node in view.by_op.get(op, ())]
+    found: list[Node] = view.memo[key]
+    return found
+
+
+def _climb(nodes: list[Node], ops: tuple[str, ...], most: int, view: View) -> list[Node]:
+    reached: dict[str, Node] = {}
+    for _ in range(most):
+        nodes = _readers(nodes, ops, view)
+        reached.update((node.name, node) for node in nodes)
+    return list(reached.values())
 
 
 def _readers(nodes: Iterable[Node], ops: tuple[str, ...], view: View) -> list[Node]:
