@@ -28,9 +28,7 @@ def rules_and_model(options: argparse.Namespace) -> tuple[RuleSet, Model]:
         )
     rules = load_rules(*rule_paths, enable=options.enable, disable=options.disable)
     if rule_paths and not rules and not options.disable:
-        raise FuseError(
-            f"{', '.join(map(str, rule_paths))}: there is no rule here, only patterns or ops"
-        )
+        raise FuseError(f"{', '.join(map(str, rule_paths))}: there is no `rule` here")
     return rules, registry.read_model(model_path)
 
 

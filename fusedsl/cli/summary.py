@@ -27,19 +27,11 @@ def show(run: Run, written: Path | None, dialect: str, options: argparse.Namespa
         say(counts, " Dry run: no model was written." * options.dry_run)
     if options.report and (written or options.dry_run):
         say("The report is ", ("bold", options.report))
-    bare = sorted(
-        {n.schema.name for done in run.done for n in done.edit.added if n.schema.declared}
-    )
+    added = (node for done in run.done for node in done.edit.added)
+    bare = ", ".join(sorted({node.schema.name for node in added if node.schema.declared}))
     if bare and not options.runnable:
-        runtime = {"tensorflow": "Plain TensorFlow cannot load"}.get(
-            dialect, "A runtime needs a kernel for"
-        )
-        say(
-            (
-                "dim",
-                f"{runtime} {', '.join(bare)}; --runnable writes a model that runs without one.",
-            )
-        )
+        loader = "Plain TensorFlow" if dialect == "tensorflow" else "A runtime without its kernel"
+        say(("dim", f"{loader} cannot load {bare}; --runnable writes a model that it can run."))
 
 
 def place(where: str, function: str | None) -> str:

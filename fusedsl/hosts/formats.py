@@ -49,5 +49,5 @@ def is_text(data: bytes) -> bool:
 
 
 def is_onnx(data: bytes) -> bool:
-    """Both it and a SavedModel start with a version. In a SavedModel, that is 1."""
-    return data[:1] == b"\x08" and data[1:2] > b"\x01"
+    """Both it and a SavedModel start with a small version number. In a SavedModel, that is 1."""
+    return data[:1] == b"\x08" and b"\x01" < data[1:2] < b"\x40"

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from fusedsl.graph.equivalence import Equivalence
 from fusedsl.graph.view import View
@@ -17,6 +18,10 @@ from fusedsl.matching.scopes import Scopes, enclosing
 from fusedsl.matching.search import Search
 from fusedsl.matching.ways import Goal
 
+if TYPE_CHECKING:
+    from fusedsl.matching.misses import Miss
+
+_MOST_EXPLAINED = 12
 _MOST_STARTS = 40
 """Tried in one scope to say how its wiring differs."""
 
@@ -65,26 +70,33 @@ class Finder:
 
     def refuse_scope(self, path: str, view: View, scopes: Scopes, same: Equivalence) -> Refusal:
         """Why the rule has no match in a scope that it names: its first condition that fails."""
-        from fusedsl.matching.misses import NearSearch
-
-        names = scopes.nodes(path)
-        search, root = NearSearch(view, self.pattern, same), self.pattern.roots[0].matched
-        misses = filter(
-            None, (search.nearest((root, end), path) for end in _ends(names, path, view))
-        )
-        miss = max(misses, key=lambda miss: miss.matched - miss.faults, default=None)
-        closeness = (len(miss.nodes) - miss.faults) / len(names) if miss else 0.0
-        if failures := scopes.failures(self.rule, path):
-            return replace(failures[0], closeness=closeness - len(failures) / len(names))
+        names, failures = scopes.nodes(path), scopes.failures(self.rule, path)
+        # Looking for the nearest miss is slow, so of many scopes with the same ops only a few get it.
+        earlier = view.memo.setdefault((self.rule, frozenset(scopes.counts(path).items())), [])
+        miss = None
+        if len(earlier) < (1 if failures else _MOST_EXPLAINED):
+            miss = self._nearest(names, path, view, same)
+            earlier.append((len(miss.nodes) - miss.faults) / len(names) if miss else 0.0)
+        if failures:
+            return replace(failures[0], closeness=earlier[-1] - len(failures) / len(names))
         reason = "the wiring is not the rule's"
         refusal = Refusal(
-            self.rule.name, path, Code.WIRING, reason, in_scope=True, closeness=closeness
+            self.rule.name, path, Code.WIRING, reason, in_scope=True, closeness=earlier[-1]
         )
         if miss is None or miss.difference is None:
             return refusal
         _, span, _, node, _ = miss.difference
         reason = f"the wiring differs: {miss.difference}"
         return replace(refusal, reason=reason, nodes=miss.nodes, culprit=node, span=span)
+
+    def _nearest(
+        self, names: Sequence[str], path: str, view: View, same: Equivalence
+    ) -> "Miss | None":
+        from fusedsl.matching.misses import NearSearch
+
+        search, root = NearSearch(view, self.pattern, same), self.pattern.roots[0].matched
+        misses = (search.nearest((root, end), path) for end in _ends(names, path, view))
+        return max(filter(None, misses), key=lambda miss: miss.matched - miss.faults, default=None)
 
 
 def _ends(names: Sequence[str], path: str, view: View) -> list[tuple[str, int]]:
