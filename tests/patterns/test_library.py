@@ -83,7 +83,7 @@ def test_exports_of_older_versions(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "build"), export.cases(), ids=lambda value: str(value)[:50].split()[0]
+    ("name", "build"), list(export.cases()), ids=lambda value: str(value)[:50].split()[0]
 )
 def test_exports_of_the_installed_version(name, build):
     result = check(Sample(*export.freeze(build)), counts_in(name))
