@@ -50,7 +50,10 @@ def listing(graph):
 
 def run(graph, feeds, fetches, optimise=False):
     config = v1.ConfigProto(allow_soft_placement=True, operation_timeout_in_ms=20_000)
-    config.graph_options.rewrite_options.disable_meta_optimizer = not optimise
+    rewriting = config.graph_options.rewrite_options
+    rewriting.disable_meta_optimizer = not optimise
+    # TensorFlow's own fusions differ from one CPU to the next, and some of them fail.
+    rewriting.remapping = rewriting.OFF
     with tf.Graph().as_default(), v1.Session(config=config) as session:
         tf.import_graph_def(graph, name="")
         return dict(zip(fetches, session.run(list(fetches), feeds), strict=True))
