@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from fusedsl.api import Result, apply, dialect, find
     from fusedsl.errors import FuseError, VerificationError
-    from fusedsl.graph.protocol import Edit, Facts, Graph, NewNode, Node
-    from fusedsl.hosts.adapter import check_graph
+    from fusedsl.hosts.adapter_check import check_graph
+    from fusedsl.hosts.protocol import Edit, Graph, NewNode, Node
+    from fusedsl.ir.facts import Facts
     from fusedsl.language.rules import RuleSet
     from fusedsl.library import load_rules, parse_rules
     from fusedsl.rewriting.results import Fusion, Skip
     from fusedsl.verifying.report import Check
 else:
-    _HOMES = "errors", "graph.protocol", "library", "api", "hosts.adapter"
+    _HOMES = "errors", "hosts.protocol", "library", "api", "hosts.adapter_check"
 
     def __getattr__(name: str) -> object:
         """The engine is imported on first use, so that the command can set itself up before."""

@@ -6,12 +6,13 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from fusedsl.engine import Options, finders_for, fuse, run_rules
+from fusedsl.engine import Options, compile_rules, fuse, run_rules
 from fusedsl.errors import FuseError, did_you_mean
-from fusedsl.graph.protocol import Dialect, Graph
 from fusedsl.hosts import registry
-from fusedsl.hosts.adapter import Adapted
+from fusedsl.hosts.adapter import AdaptedModel
 from fusedsl.hosts.onnx.dialect import onnx_dialect
+from fusedsl.hosts.protocol import Graph
+from fusedsl.ir.dialect import Dialect
 from fusedsl.language.rules import RuleSet
 from fusedsl.library import PathLike, names
 from fusedsl.rewriting.results import Fusion, Skip
@@ -55,13 +56,20 @@ def apply(
         raise FuseError(f"the tolerance must be a number that is not negative, not {tolerance!r}")
     if not isinstance(opset, int | None):
         raise FuseError(f"the opset must be an integer, not {opset!r}")
-    options = Options(names(outputs or ()), runnable, verify, dict(feeds or {}), tolerance, opset)
+    options = Options(
+        outputs=names(outputs or ()),
+        runnable=runnable,
+        verify=verify,
+        feeds=dict(feeds or {}),
+        tolerance=tolerance,
+        opset=opset,
+    )
     if isinstance(model, Graph):
         if runnable or verify or opset is not None:
             raise FuseError("`runnable`, `verify` and `opset` need a TensorFlow or ONNX model")
-        adapted = Adapted(model)
-        run = run_rules(finders_for(rules, adapted), adapted, options)
-        fused: Any = run.graphs[0]
+        adapted = AdaptedModel(model)
+        run = run_rules(compile_rules(rules, adapted), adapted, options)
+        fused: Any = adapted.graph
     else:
         owned = registry.adopt(model, Path(path) if path else None)
         run = fuse(rules, owned, options)
@@ -72,9 +80,9 @@ def apply(
 def find(rules: RuleSet, model: object, *, outputs: Iterable[str] = ()) -> list[Fusion]:
     """The fusions that can be made in `model` as it stands. Nothing is changed."""
     _require_rules(rules)
-    graphs = Adapted(model) if isinstance(model, Graph) else registry.adopt(model)
+    source = AdaptedModel(model) if isinstance(model, Graph) else registry.adopt(model)
     options = Options(names(outputs or ()), rewrite=False)
-    return run_rules(finders_for(rules, graphs), graphs, options).fusions
+    return run_rules(compile_rules(rules, source), source, options).fusions
 
 
 def dialect(name: str, *, opset: int | None = None) -> Dialect:

@@ -1,4 +1,4 @@
-"""Applying rules to a whole model: each of its graphs, then verification if asked."""
+"""Applying rules to a whole model: each of its bodies, then verification if asked."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -6,15 +6,16 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
+from fusedsl.analysis.snapshot import Snapshot
 from fusedsl.errors import FuseError
-from fusedsl.graph.protocol import Graph
-from fusedsl.graph.view import View
-from fusedsl.hosts.model import Graphs, Model
+from fusedsl.hosts.model import Model, Program, Source
 from fusedsl.hosts.registry import runner
-from fusedsl.language.rules import Rule
-from fusedsl.matching.finder import Finder
-from fusedsl.rewriting.driver import Driver, declared_schemas
-from fusedsl.rewriting.ledger import Done, Ledger
+from fusedsl.ir.graph import Body
+from fusedsl.language.rules import Rule, declared_schemas
+from fusedsl.matching.anchors import Anchors
+from fusedsl.matching.finder import CompiledRule
+from fusedsl.rewriting.driver import Driver
+from fusedsl.rewriting.ledger import AppliedFusion, Ledger
 from fusedsl.rewriting.results import Fusion, Skip
 from fusedsl.verifying.report import Check
 
@@ -28,30 +29,34 @@ class Options:
     tolerance: float | None = None
     opset: int | None = None
     rewrite: bool = True
-    keep_plans: bool = False
     on_progress: Callable[[str, float], None] = lambda stage, share: None
 
 
 @dataclass(frozen=True, slots=True)
 class Run:
     ledgers: Sequence[Ledger]
-    graphs: Sequence[Graph]
     nodes_before: int
     nodes_after: int
     checks: tuple[Check, ...] = ()
 
     @property
-    def done(self) -> list[Done]:
-        return [done for ledger in self.ledgers for done in ledger.done]
+    def applied(self) -> list[AppliedFusion]:
+        return [each for ledger in self.ledgers for each in ledger.applied]
 
     @property
     def fusions(self) -> list[Fusion]:
-        return [done.fusion for done in self.done]
+        return [each.fusion for each in self.applied]
 
     @property
     def skipped(self) -> list[Skip]:
         return [
-            Skip(refusal.rule, refusal.where, refusal.code.value, refusal.reason, ledger.label)
+            Skip(
+                refusal.rule,
+                refusal.where,
+                str(refusal.code),
+                refusal.obstacle.reason,
+                ledger.label,
+            )
             for ledger in self.ledgers
             for refusal in ledger.refusals()
         ]
@@ -59,22 +64,24 @@ class Run:
 
 def fuse(rules: Iterable[Rule], model: Model, options: Options) -> Run:
     """Changes `model`."""
-    finders = finders_for(rules, model)
+    compiled = compile_rules(rules, model)
     # First, so that a missing runtime is what gets reported.
     before = runner(model.copy()) if options.verify else None
     if options.opset is not None:
         model.convert(options.opset)
     runnable = model.copy() if options.verify and not options.runnable else model
-    run = checked = run_rules(finders, model, options)
-    if before is None or not (run.done or options.opset):
+    run = checked = run_rules(compiled, model, options)
+    if before is None or not (run.applied or options.opset):
         return run
     from fusedsl.verifying.verify import verify
 
     if runnable is not model:
-        checked = run_rules(finders, runnable, replace(options, runnable=True))
+        checked = run_rules(compiled, runnable, replace(options, runnable=True))
     options.on_progress("verifying", 0.0)
     after = runner(runnable)
-    checks = verify(before, after, checked.done, options.outputs, options.feeds, options.tolerance)
+    checks = verify(
+        before, after, checked.applied, options.outputs, options.feeds, options.tolerance
+    )
     covered = {(check.rule, check.tensor) for check in checks}
     reasons = {skip.rule: f"it has no runnable form: {skip.reason}" for skip in checked.skipped}
     checks += [
@@ -86,40 +93,58 @@ def fuse(rules: Iterable[Rule], model: Model, options: Options) -> Run:
     return replace(run, checks=tuple(checks))
 
 
-def finders_for(rules: Iterable[Rule], model: Graphs) -> list[Finder]:
+def compile_rules(rules: Iterable[Rule], model: Source) -> list[CompiledRule]:
     """Rules of another dialect are ignored."""
-    return [Finder(rule) for rule in rules if rule.dialect == model.dialect.name]
+    dialect = model.dialect
+    return [CompiledRule(rule, dialect) for rule in rules if rule.dialect == dialect.name]
 
 
-def run_rules(finders: Sequence[Finder], model: Graphs, options: Options) -> Run:
-    graphs = model.graphs(declared_schemas(finder.rule for finder in finders))
-    outputs = [model.resolve(name) for name in options.outputs]
-    before = sum(_size(graph) for _, graph in graphs)
+def read_program(model: Source, rules: Iterable[CompiledRule] = ()) -> Program:
+    return model.read(declared_schemas(compiled.rule for compiled in rules))
+
+
+def run_rules(rules: Sequence[CompiledRule], model: Source, options: Options) -> Run:
+    """Changes `model`, if `options` ask for rewriting."""
+    program = read_program(model, rules)
+    for value in (value for name in options.outputs for value in program.values_named(name)):
+        value.node.body.add_result(value)
+    bodies = program.bodies
+    before = sum(body.size for body in bodies)
     steps = count(1)
 
     def on_step() -> None:
-        options.on_progress("fusing", min(1.0, next(steps) / (len(finders) * (len(graphs) + 1))))
+        options.on_progress("fusing", min(1.0, next(steps) / (len(rules) * (len(bodies) + 1))))
 
-    driver = Driver(finders, model.names(), options.runnable, options.keep_plans, on_step)
-    results = [
-        driver.run(graph, label, outputs if label is None else (), rewrite=options.rewrite)
-        for label, graph in graphs
-    ]
-    ledgers, fused = [ledger for _, ledger in results], [graph for graph, _ in results]
-    return Run(ledgers, fused, before, sum(map(_size, fused)))
-
-
-def views_of(model: Graphs, rules: Iterable[Rule] = ()) -> list[tuple[str | None, View]]:
-    declared = declared_schemas(rules)
-    return [(label, View(graph, (), declared)) for label, graph in model.graphs(declared)]
+    driver = Driver(rules, program.names, options.runnable, on_step)
+    ledgers = [driver.run(body, rewrite=options.rewrite) for body in bodies]
+    if options.rewrite:
+        _explain_scopes(rules, model, bodies, ledgers)
+        program.write()
+    return Run(ledgers, before, sum(body.size for body in bodies))
 
 
-def _size(graph: Graph) -> int:
-    return sum(not node.implicit for node in graph.nodes())
+def _explain_scopes(
+    rules: Sequence[CompiledRule], model: Source, bodies: Sequence[Body], ledgers: Sequence[Ledger]
+) -> None:
+    """Say why each scope that a rule names, and that is still unfused, has no match.
+
+    The reason must speak of the graph that the user knows, so a changed model is read again.
+    """
+    if not any(ledger.unexplained_scopes() for ledger in ledgers):
+        return
+    from fusedsl.diagnosing.scopes import ScopeExplainer
+
+    if any(ledger.applied and ledger.unexplained_scopes() for ledger in ledgers):
+        bodies = read_program(model, rules).bodies
+    by_rule = {compiled.rule: compiled for compiled in rules}
+    for body, ledger in zip(bodies, ledgers, strict=True):
+        explainer = ScopeExplainer(Anchors(Snapshot(body)))
+        for rule, path in ledger.unexplained_scopes():
+            ledger.explain_scope(explainer.refusal(by_rule[rule], path))
 
 
 @contextmanager
-def about(subject: object) -> Iterator[None]:
+def naming_file(subject: object) -> Iterator[None]:
     """Name the file in errors that arise once it has been read."""
     try:
         yield

@@ -18,6 +18,19 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def well_formed_after_every_rewrite(monkeypatch):
+    from fusedsl.ir import check, edits
+    from fusedsl.rewriting import driver
+
+    def apply_and_check(body, *arguments, **options):
+        was_damaged = any(check.problems(body))  # as the fuzzer's models may be
+        edits.apply_edits(body, *arguments, **options)
+        assert was_damaged or list(check.problems(body)) == []
+
+    monkeypatch.setattr(driver, "apply_edits", apply_and_check)
+
+
 @pytest.fixture
 def cli(capfd):
     """Run the command in this process: its exit status, standard output and standard error."""

@@ -4,15 +4,18 @@ import re
 from tests.support.data import ROOT, shipped
 
 SOURCES = sorted((ROOT / "fusedsl").rglob("*.py"))
-BASICS = {"errors", "files", "graph"}
+BASICS = {"errors", "files", "ir"}
 MAY_IMPORT = {
-    "graph": BASICS,
+    "ir": BASICS,
+    "analysis": BASICS,
     "language": BASICS,
-    "hosts": BASICS,
-    "matching": BASICS | {"language"},
-    "rewriting": BASICS | {"language", "matching"},
+    "hosts": BASICS | {"analysis"},
+    "compiling": BASICS | {"language"},
+    "matching": BASICS | {"analysis", "language", "compiling"},
+    "rewriting": BASICS | {"analysis", "language", "matching"},
+    "diagnosing": BASICS | {"analysis", "language", "compiling", "matching", "rewriting"},
     "verifying": BASICS | {"hosts", "rewriting"},
-    "authoring": BASICS | {"language", "matching", "rewriting"},
+    "authoring": BASICS | {"analysis", "language", "compiling", "matching", "rewriting"},
 }
 ONLY_IN = {
     "lark": "language",

@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import fusedsl
-from tests.support.data import PATTERNS, ROOT, sample, shipped
+from tests.support.data import PATTERNS, ROOT, body_of, sample, shipped
 
 EXAMPLES = ROOT / "docs" / "examples"
 OWN = run_path(str(EXAMPLES / "own_graph.py"))
@@ -35,16 +35,16 @@ def test_the_example_of_tf2onnx(tmp_path):
     "name", ["rpn/nine_tasks_tf1_5", "zoo/bert_tf1_15", "zoo/dynamic_rnn_gru_tf1_15"]
 )
 def test_an_adapter_gets_scopes_guards_and_loops(name):
-    from fusedsl.hosts import registry
-
     graph = sample(name).graph
-    source = registry.adopt(graph).graphs({})[0][1]
     layers = {
         node.name: Layer(
-            *(node.op, node.inputs, dict(source.attributes(node.name))),
-            *([source.facts((node.name, 0))], source.values(node.name)),
+            op=node.op,
+            inputs=tuple((value.node.name, value.port) for value in node.inputs),
+            attributes=dict(node.attributes),
+            types=[node.result.stated],
+            data=node.elements,
         )
-        for node in source.nodes()
+        for node in body_of(graph).nodes.values()
     }
     network = Network(layers, ())
     fusedsl.check_graph(network)

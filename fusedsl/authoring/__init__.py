@@ -1,1 +1,1 @@
-"""Help with writing rules: explaining misses, listing scopes, and drafting from an example."""
+"""Help with writing rules: listing scopes, and drafting a rule from an example."""

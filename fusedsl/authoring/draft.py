@@ -1,27 +1,30 @@
 """Writing a scope out as the text of a rule."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from fusedsl.authoring.excerpt import Excerpt
+from fusedsl.authoring.excerpt import Excerpt, is_literal
 from fusedsl.authoring.idioms import Use
-from fusedsl.graph.numbers import DTYPES
-from fusedsl.graph.order import fresh_name, postorder
-from fusedsl.graph.protocol import Node, Tensor
+from fusedsl.compiling.constants import nested
+from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.names import fresh_name
+from fusedsl.ir.numbers import DTYPES
+from fusedsl.ir.order import postorder
 from fusedsl.language import printer
 from fusedsl.language.printer import Printed
-from fusedsl.matching.constants import nested
 
 _LONGEST_INLINE = 48
+
+Step = Node | Value
+"""An op, or the call of a library pattern that gives this value."""
 
 
 class Slot(NamedTuple):
     """A place in the rule that holds a constant: an operand's index, or an attribute's name."""
 
-    reader: Tensor
+    reader: Step
     key: int | str
 
 
@@ -44,38 +47,34 @@ class Wiring:
 
 
 class Drafter:
-    """A step is an op, standing at its first output, or a call of a library pattern."""
-
-    def __init__(self, excerpt: Excerpt, uses: Mapping[Tensor, Use]) -> None:
-        self._excerpt, self._view, self._uses = excerpt, excerpt.view, uses
+    def __init__(self, excerpt: Excerpt, uses: Mapping[Value, Use]) -> None:
+        self._excerpt, self._uses = excerpt, uses
         self._steps = postorder(
             map(self._step, excerpt.outputs), lambda step: map(self._step, self._inner(step))
         )
-        self._reads = Counter(t for step in self._steps for t in self._inner(step))
+        self._reads = Counter(value for step in self._steps for value in self._inner(step))
         position = {step: index for index, step in enumerate(self._steps)}
         early = (
-            t for s in self._steps for t in self._inner(s) if position[self._step(t)] >= position[s]
+            v for s in self._steps for v in self._inner(s) if position[self._step(v)] >= position[s]
         )
         self._must_name = {*excerpt.outputs, *early}
 
-    def _step(self, tensor: Tensor) -> Tensor:
-        return tensor if tensor in self._uses else (tensor[0], -1)
+    def _step(self, value: Value) -> Step:
+        return value if value in self._uses else value.node
 
-    def _operands(self, step: Tensor) -> list[Tensor | None]:
-        read = (
-            self._uses[step].arguments if step in self._uses else self._view.nodes[step[0]].inputs
-        )
-        return [tensor and self._view.source(tensor) for tensor in read]
+    def _operands(self, step: Step) -> list[Value | None]:
+        read = step.inputs if isinstance(step, Node) else self._uses[step].arguments
+        return [value and value.source for value in read]
 
-    def _inner(self, step: Tensor) -> list[Tensor]:
-        return [t for t in self._operands(step) if t and t[0] in self._excerpt.operations]
+    def _inner(self, step: Step) -> list[Value]:
+        return [v for v in self._operands(step) if v and v.node in self._excerpt.operations]
 
     def wiring(self, captured: Mapping[Slot, str]) -> Wiring:
         self._captured, self._taken = captured, {*printer.RESERVED, *DTYPES, *captured.values()}
-        self._texts: dict[Tensor, Printed] = {}
+        self._texts: dict[Value, Printed] = {}
         self._inputs: list[str] = []
         self._settings: dict[Slot, Setting] = {}
-        outputs = [self._text(tensor).text for tensor in self._excerpt.outputs]
+        outputs = [self._text(value).text for value in self._excerpt.outputs]
         lines = []
         for step in self._steps:
             printed, results = self._expression(step), self._results(step)
@@ -84,93 +83,75 @@ class Drafter:
             if only and is_brief and only not in self._must_name:
                 self._texts[only] = printed
             else:
-                targets = ", ".join(
-                    self._text(tensor).text if tensor else "_" for tensor in results
-                )
+                targets = ", ".join(self._text(value).text if value else "_" for value in results)
                 lines.append(f"{targets} = {printed.text}")
-        imports = sorted(
-            {self._uses[step].idiom.file for step in self._steps if step in self._uses}
-        )
+        calls = (step for step in self._steps if isinstance(step, Value))
+        imports = sorted({self._uses[call].idiom.file for call in calls})
         return Wiring(lines, self._inputs, outputs, self._settings, imports, self._taken)
 
-    def _results(self, step: Tensor) -> list[Tensor | None]:
-        if step in self._uses:
+    def _results(self, step: Step) -> list[Value | None]:
+        if isinstance(step, Value):
             return [step]
-        node, wanted = self._view.nodes[step[0]], self._must_name | self._reads.keys()
-        ports = {p for n, p in wanted if n == node.name and (n, p) not in self._uses}
-        is_list = any(port.many for port in self._view.schemas[node.op].outputs)
-        count = max(max(ports) + 1, self._view.result_count(node) * is_list)
-        return [(node.name, port) if port in ports else None for port in range(count)]
+        wanted = (v for v in step.results if v in self._must_name or v in self._reads)
+        by_port = {value.port: value for value in wanted if value not in self._uses}
+        count = max(by_port) + 1
+        if any(port.many for port in step.schema.outputs):
+            count = max(count, step.result_count)
+        return [by_port.get(port) for port in range(count)]
 
-    def _text(self, tensor: Tensor) -> Printed:
-        if tensor not in self._texts:
-            label = fresh_name(self._label(tensor), self._taken)
-            self._texts[tensor] = Printed(label)
-            if tensor[0] not in self._excerpt.operations:
+    def _text(self, value: Value) -> Printed:
+        if value not in self._texts:
+            label = fresh_name(self._label(value), self._taken)
+            self._texts[value] = Printed(label)
+            if value.node not in self._excerpt.operations:
                 self._inputs.append(label)
-        return self._texts[tensor]
+        return self._texts[value]
 
-    def _label(self, tensor: Tensor) -> str:
+    def _label(self, value: Value) -> str:
         """The end of the node's name; with its scope's, where that tells more."""
-        name = tensor[0].removeprefix(self._excerpt.path + "/")
-        *scopes, last = [
-            s for s in name.split("/") if s not in ("read", "ReadVariableOp", "resource")
-        ] or [name]
-        if (
-            scopes
-            and tensor in self._uses
-            and self._uses[tensor].idiom.finder.rule.name in scopes[-1]
-        ):
+        name, use = value.node.name.removeprefix(self._excerpt.path + "/"), self._uses.get(value)
+        telling = [s for s in name.split("/") if s not in ("read", "ReadVariableOp", "resource")]
+        *scopes, last = telling or [name]
+        if scopes and use and use.idiom.name in scopes[-1]:
             last = scopes[-1]
         elif scopes and (printer.identifier(last) in self._taken or len(last) < 2):
             last = f"{scopes[-1]}_{last}"
-        return printer.identifier(
-            f"{last}_{tensor[1]}" if tensor[1] and tensor not in self._uses else last
-        )
+        return printer.identifier(f"{last}_{value.port}" if value.port and not use else last)
 
-    def _expression(self, step: Tensor) -> Printed:
-        operands = [self._operand(Slot(step, i), t) for i, t in enumerate(self._operands(step))]
-        if step in self._uses:
-            return printer.call(self._uses[step].idiom.finder.rule.name, operands)
-        node = self._view.nodes[step[0]]
-        attributes = {
-            key: self._attribute(Slot(step, key), value, node)
-            for key, value in sorted(self._view.settings(node).items())
-        }
-        operator = next(
-            (k for k, ops in self._view.dialect.operators.items() if node.op in ops), None
-        )
+    def _expression(self, step: Step) -> Printed:
+        operands = [self._operand(Slot(step, i), v) for i, v in enumerate(self._operands(step))]
+        if isinstance(step, Value):
+            return printer.call(self._uses[step].idiom.name, operands)
+        attributes = {key: self._attribute(step, key) for key in sorted(step.settings)}
+        operators = step.body.dialect.operators
+        operator = next((sign for sign, ops in operators.items() if step.op in ops), None)
         # `-2` would be read as a constant, not as an op on one.
         is_plain = len(operands) == 2 if operator != "neg" else bool(self._inner(step))
         if operator and is_plain and not attributes:
             return printer.operation(operator, operands)
-        return printer.call(node.op, operands, attributes)
+        return printer.call(step.op, operands, attributes)
 
-    def _operand(self, slot: Slot, tensor: Tensor | None) -> Printed:
-        if tensor is None:
+    def _operand(self, slot: Slot, operand: Value | None) -> Printed:
+        if operand is None:
             return Printed("_")
-        if not self._excerpt.is_literal(tensor):
-            return self._text(tensor)
-        (dtype, shape), values = self._view.constant_facts(tensor[0]), self._view.values(tensor[0])
-        value = nested(tuple(values or ()), shape) if shape else (values or [None])[0]
-        *scopes, last = tensor[0].removeprefix(self._excerpt.path + "/").split("/")
-        is_vague = scopes and (len(last) < 2 or re.match(r"Const", last))
-        return self._setting(
-            slot, Setting(value, dtype or "", f"{scopes[-1]}_{last}" if is_vague else last)
-        )
+        if not is_literal(operand.node):
+            return self._text(operand)
+        dtype, shape = operand.stated
+        *scopes, name = operand.node.name.removeprefix(self._excerpt.path + "/").split("/")
+        if scopes and (len(name) < 2 or name.startswith("Const")):
+            name = f"{scopes[-1]}_{name}"
+        value = nested(operand.node.elements or (), shape or ())
+        return self._setting(slot, Setting(value, dtype or "", name))
 
-    def _attribute(self, slot: Slot, value: Any, node: Node) -> Printed:
-        type_ = (
-            self._view.schemas[node.op].attributes[str(slot.key)].type
-            if slot.key in self._view.schemas[node.op].attributes
-            else ""
-        )
+    def _attribute(self, node: Node, key: str) -> Printed:
+        value, known = node.settings[key], node.schema.attributes
+        type_ = known[key].type if key in known else ""
         is_label = isinstance(value, str) and self._excerpt.path.partition("/")[0] + "/" in value
         if value is None or is_label or (type_ == "dtype" and value not in DTYPES):
             return Printed("_")
         if type_.startswith("dtype"):
             return Printed(printer.literal(value, "dtype"))
-        return self._setting(slot, Setting(value, "float32", str(slot.key)))
+        return self._setting(Slot(node, key), Setting(value, "float32", key))
 
     def _setting(self, slot: Slot, setting: Setting) -> Printed:
         if printer.declarable_type(setting.value):

@@ -4,43 +4,42 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fusedsl.authoring.excerpt import Excerpt
-from fusedsl.graph.equivalence import Equivalence
-from fusedsl.graph.protocol import Tensor
-from fusedsl.graph.schema import Role
+from fusedsl.ir.dialect import Dialect
+from fusedsl.ir.graph import Value
+from fusedsl.ir.schema import Role
 from fusedsl.language.loader import BUNDLED, Loader, rule_files
 from fusedsl.language.rules import Rule
 from fusedsl.language.source import RuleError
-from fusedsl.matching.finder import Finder
-from fusedsl.matching.match import Match
-from fusedsl.matching.search import Search
+from fusedsl.matching.anchors import Anchors
+from fusedsl.matching.finder import CompiledRule, Finder
+from fusedsl.matching.match import Anchor, Match
 
 
 @dataclass(frozen=True, slots=True)
 class Idiom:
+    name: str
     file: str
-    finder: Finder
-    """Of a rule that is named after the pattern and matches just one call of it."""
+    probe: CompiledRule
+    """A rule that matches just one call of the pattern."""
 
 
 @dataclass(frozen=True, slots=True)
 class Use:
     idiom: Idiom
-    arguments: tuple[Tensor, ...]
+    arguments: tuple[Value, ...]
 
 
-def library_idioms(loader: Loader, dialect: str) -> list[Idiom]:
+def library_idioms(loader: Loader, dialect: Dialect) -> list[Idiom]:
     """The patterns that take tensors and stand for ops."""
     idioms: list[Idiom] = []
     for path in rule_files(BUNDLED / "lib"):
         module, file = loader.module(path), path.relative_to(BUNDLED).as_posix()
         for name, (definition, *_) in module.definitions.items():
             item = definition.item
-            is_own = definition.module is module and module.dialect.name == dialect
+            is_own = definition.module is module and module.dialect.name == dialect.name
             if is_own and item.kind == "pattern" and len(item.entries("return")) == 1:
-                idioms += (
-                    Idiom(file, Finder(rule))
-                    for rule in _probe(loader, dialect, file, name, len(item.entries("input")))
-                )
+                probes = _probe(loader, dialect.name, file, name, len(item.entries("input")))
+                idioms += (Idiom(name, file, CompiledRule(rule, dialect)) for rule in probes)
     return idioms
 
 
@@ -57,29 +56,32 @@ def _probe(loader: Loader, dialect: str, file: str, name: str, count: int) -> Se
         return ()
 
 
-def uses_in(excerpt: Excerpt, idioms: Sequence[Idiom]) -> dict[Tensor, Use]:
+def uses_in(excerpt: Excerpt, idioms: Sequence[Idiom]) -> dict[Value, Use]:
     """For each tensor that a pattern can stand for, the pattern that covers the most."""
     found = sorted(_matches(excerpt, idioms), key=lambda pair: len(pair[1].operations))
     return {m.outputs["y"]: Use(idiom, m.inputs) for idiom, m in found if _is_closed(m, excerpt)}
 
 
 def _matches(excerpt: Excerpt, idioms: Sequence[Idiom]) -> Iterator[tuple[Idiom, Match]]:
-    view, same = excerpt.view, Equivalence(excerpt.view)
-    read = {view.source(t) for node in excerpt.operations.values() for t in node.inputs if t}
-    tensors = sorted(t for t in read.union(excerpt.outputs) if t[0] in excerpt.operations)
+    anchors = Anchors(excerpt.snapshot)
+    values = [value for node in excerpt.operations for value in node.results]
     for idiom in idioms:
-        if all(any(op in view.by_op for op in ops) for ops in idiom.finder.needed):
-            pattern = idiom.finder.pattern
-            search = Search(view, pattern, same)
-            results = (search.best((pattern.roots[0].matched, t), excerpt.path) for t in tensors)
+        if idiom.probe.could_match(excerpt.snapshot):
+            finder, root = Finder(idiom.probe, anchors), idiom.probe.pattern.roots[0].vertex
+            results = (finder.best(Anchor(root, v, excerpt.path)) for v in values if root.fits(v))
             yield from ((idiom, result) for result in results if isinstance(result, Match))
 
 
 def _is_closed(match: Match, excerpt: Excerpt) -> bool:
     """Whether the rule needs no name for anything inside. Two calls may share a Switch."""
-    view, result = excerpt.view, match.outputs["y"]
-    hidden = {name for name in match.operations if view.role(name) is not Role.SWITCH}
-    others = (node for name, node in excerpt.operations.items() if name not in match.operations)
-    needed = {view.source(t) for node in others for t in node.inputs if t}.union(excerpt.outputs)
-    repeats = match.extras & excerpt.operations.keys()
-    return not repeats and not any(t[0] in hidden and t != result for t in needed)
+    for first, twin in match.twins:
+        if twin.source is not first.source and twin.source.node in excerpt.operations:
+            return False
+    hidden = (node for node in match.operations if node.schema.role is not Role.SWITCH)
+    for value in (v for node in hidden for v in node.results if v is not match.outputs["y"]):
+        readers = (use.reader for use in excerpt.snapshot.uses[value])
+        if value in excerpt.outputs or any(
+            reader in excerpt.operations and reader not in match.operations for reader in readers
+        ):
+            return False
+    return True

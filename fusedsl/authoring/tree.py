@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fusedsl.matching.scopes import Scopes
+from fusedsl.analysis.scopes import Scopes
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from fusedsl.cli import summary
 from fusedsl.cli.answers import CheckFailed, print_json
 from fusedsl.cli.inputs import rules_and_model
 from fusedsl.cli.terminal import Progress
-from fusedsl.engine import Options, Run, about, fuse
+from fusedsl.engine import Options, Run, fuse, naming_file
 from fusedsl.errors import FuseError, VerificationError
 from fusedsl.hosts.model import Model, check_file_target
 from fusedsl.language.loader import BUNDLED
@@ -27,19 +27,16 @@ def run(options: argparse.Namespace) -> None:
         target = Path(options.output) if options.output else model.default_target()
         _check_targets(model, target, options)
         settings = Options(
-            *(
-                options.outputs,
-                options.runnable,
-                options.verify,
-                _feeds(options),
-                options.tolerance,
-            ),
+            outputs=options.outputs,
+            runnable=options.runnable,
+            verify=options.verify,
+            feeds=_feeds(options),
+            tolerance=options.tolerance,
             opset=options.opset,
-            keep_plans=bool(options.report),
             on_progress=progress.update,
         )
         try:
-            with about(Path(options.paths[-1])):
+            with naming_file(Path(options.paths[-1])):
                 result = fuse(rules, model, settings)
         except VerificationError as error:
             raise CheckFailed(f"{error}; nothing was written") from None

@@ -158,6 +158,10 @@ def _list(parser: argparse.ArgumentParser) -> None:
 
 
 _BUILDERS = {
-    **{"apply": _apply, "explain": _explain, "scopes": _scopes},
-    **{"learn": _learn, "check": _check, "list": _list},
+    "apply": _apply,
+    "explain": _explain,
+    "scopes": _scopes,
+    "learn": _learn,
+    "check": _check,
+    "list": _list,
 }

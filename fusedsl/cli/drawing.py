@@ -81,7 +81,8 @@ def _layout(
     for source, target in graph.edges:
         passed = {f"\0{source}\0{i}": i for i in range(level[source] - 1, level[target], -1)}
         for key, index in passed.items():
-            layers[index] += [key] * (key not in below)
+            if key not in below:
+                layers[index].append(key)
         routes.append([source, *passed, target])
         for upper, lower in pairwise(routes[-1]):
             below[upper].append(lower)

@@ -3,95 +3,133 @@
 import argparse
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fusedsl.authoring.explain import Finding, findings, missing_ops
+from fusedsl.analysis.snapshot import Snapshot
 from fusedsl.cli.answers import print_json
 from fusedsl.cli.inputs import rules_and_model
-from fusedsl.cli.summary import place
+from fusedsl.cli.summary import and_more, place
 from fusedsl.cli.terminal import Progress, say
-from fusedsl.engine import Options, about, finders_for, run_rules, views_of
+from fusedsl.diagnosing.explain import findings, missing_ops
+from fusedsl.engine import Options, Run, compile_rules, naming_file, read_program, run_rules
 from fusedsl.errors import FuseError, plural
+from fusedsl.language.rules import Rule
+from fusedsl.matching.finder import CompiledRule
+from fusedsl.matching.refusals import Refusal
 from fusedsl.rewriting.results import Fusion
 
 _GROUPS_SHOWN = 2
 _GROUPS_SHOWN_ALONE = 8
 
 
+@dataclass(frozen=True, slots=True)
+class _Account:
+    rule: Rule
+    fusions: Sequence[Fusion]
+    misses: Sequence[tuple[Refusal, str | None]]
+    """Closest first, each with the label of its body."""
+    missing_ops: Sequence[str]
+
+
 def run(options: argparse.Namespace) -> None:
     options.enable += options.rule
     with Progress().shown() as progress:
         rules, model = rules_and_model(options)
-        finders = finders_for(rules, model)
-        chosen = [f for f in finders if f.rule.name in options.rule or not options.rule]
-        for name in set(options.rule) - {finder.rule.name for finder in chosen}:
-            raise FuseError(
-                f"`{name}` is disabled, or is not a rule for {model.dialect.name} models"
-            )
-        with about(Path(options.paths[-1])):
+        compiled = compile_rules(rules, model)
+        chosen = [each for each in compiled if each.rule.name in options.rule or not options.rule]
+        for name in set(options.rule) - {each.rule.name for each in chosen}:
+            dialect = model.dialect.name
+            raise FuseError(f"`{name}` is disabled, or is not a rule for {dialect} models")
+        with naming_file(Path(options.paths[-1])):
             if options.opset is not None:
                 model.convert(options.opset)
-            original = model.copy()
-            result = run_rules(
-                finders, model, Options(options.outputs, on_progress=progress.update)
-            )
-            views = [view for _, view in views_of(original, rules)]
-        reports = []
-        for index, finder in enumerate(chosen):
+            originals = [Snapshot(body) for body in read_program(model.copy(), compiled).bodies]
+            settings = Options(outputs=options.outputs, on_progress=progress.update)
+            result = run_rules(compiled, model, settings)
+        accounts = []
+        for index, each in enumerate(chosen):
             progress.update("looking for near misses", index / len(chosen))
-            found = [
-                finding
-                for view, ledger in zip(views, result.ledgers, strict=True)
-                for finding in findings(finder, view, ledger, alone=bool(options.rule))
-            ]
-            fusions = [fusion for fusion in result.fusions if fusion.rule == finder.rule.name]
-            found.sort(key=lambda finding: -finding.rank)
-            reports.append((finder.rule.name, fusions, found, missing_ops(finder, views)))
+            accounts.append(_account(each, originals, result, alone=bool(options.rule)))
 
     if options.json:
-        keys = "rule", "fusions", "misses", "missing_ops"
-        rows = (
-            (name, fusions, [*map(_as_json, found)], ops) for name, fusions, found, ops in reports
-        )
-        print_json(rules=[dict(zip(keys, row, strict=True)) for row in rows])
-        return
-    for name, fusions, found, _ in reports:
-        if fusions or found:
-            _show(name, fusions, found, _GROUPS_SHOWN_ALONE if options.rule else _GROUPS_SHOWN)
-    idle = defaultdict(list)
-    for name, _, _, lacking in (report for report in reports if not (report[1] or report[2])):
-        why = (
-            f"The model has no {' or '.join(lacking[:3])}" if lacking else "Nothing else comes near"
-        )
-        idle[why].append(name)
-    for why, names in sorted(idle.items()):
-        say(("dim", f"{why}: "), ", ".join(names))
-    if not reports:
+        print_json(rules=[_as_json(account) for account in accounts])
+    elif accounts:
+        _show_all(accounts, _GROUPS_SHOWN_ALONE if options.rule else _GROUPS_SHOWN)
+    else:
         say(f"None of these rules is for {model.dialect.name} models.")
 
 
-def _as_json(finding: Finding) -> dict[str, Any]:
-    keys = "where", "function", "code", "progress", "reason", "node"
-    where = {"file": finding.span.source.name, "line": finding.span.line}
-    return {key: getattr(finding, key) for key in keys} | where
+def _account(
+    compiled: CompiledRule, originals: Sequence[Snapshot], result: Run, *, alone: bool
+) -> _Account:
+    misses = [
+        (refusal, ledger.label)
+        for original, ledger in zip(originals, result.ledgers, strict=True)
+        for refusal in findings(compiled, original, ledger, alone=alone)
+    ]
+    misses.sort(key=lambda miss: -miss[0].closeness)
+    fusions = [fusion for fusion in result.fusions if fusion.rule == compiled.rule.name]
+    return _Account(compiled.rule, fusions, misses, missing_ops(compiled, originals))
 
 
-def _show(rule: str, fusions: Sequence[Fusion], found: Sequence[Finding], most: int) -> None:
+def _as_json(account: _Account) -> dict[str, Any]:
+    misses = []
+    for refusal, function in account.misses:
+        obstacle = refusal.obstacle
+        span = obstacle.span or account.rule.span
+        misses.append(
+            {
+                "where": refusal.where,
+                "function": function,
+                "code": str(obstacle.code),
+                "progress": refusal.progress,
+                "reason": obstacle.reason,
+                "node": obstacle.node.name if obstacle.node else "",
+                "file": span.source.name,
+                "line": span.line,
+            }
+        )
+    return {
+        "rule": account.rule.name,
+        "fusions": account.fusions,
+        "misses": misses,
+        "missing_ops": account.missing_ops,
+    }
+
+
+def _show_all(accounts: Sequence[_Account], most: int) -> None:
+    idle = defaultdict(list)
+    for account in accounts:
+        if account.fusions or account.misses:
+            _show(account, most)
+        elif account.missing_ops:
+            lacking = " or ".join(account.missing_ops[:3])
+            idle[f"The model has no {lacking}"].append(account.rule.name)
+        else:
+            idle["Nothing else comes near"].append(account.rule.name)
+    for why, names in sorted(idle.items()):
+        say(("dim", f"{why}: "), ", ".join(names))
+
+
+def _show(account: _Account, most: int) -> None:
+    rule, fusions = account.rule, account.fusions
     if fusions:
         first = place(fusions[0].scope or fusions[0].node, fusions[0].function)
-        more = f" and {len(fusions) - 1:,} more" * (len(fusions) > 1)
-        say(("name", rule), ("good", f" fused {len(fusions):,}"), f": {first}{more}")
+        where = and_more(first, len(fusions))
+        say(("name", rule.name), ("good", f" fused {len(fusions):,}"), f": {where}")
     else:
-        say(("name", rule), " fused nothing")
+        say(("name", rule.name), " fused nothing")
     groups = defaultdict(list)
-    for finding in found:
-        groups[finding.code, finding.span, finding.progress].append(finding)
-    for best, *alike in list(groups.values())[:most]:
-        more = f" and {len(alike):,} like it" * bool(alike)
-        say("  ", ("warn", "missed "), f"{place(best.where, best.function)}{more}: {best.progress}")
-        say(f"    {best.reason}")
-        say(("dim", f"    {best.span.place}: {best.span.source_line.strip()[:120]}"))
+    for refusal, function in account.misses:
+        groups[refusal.code, refusal.obstacle.span, refusal.progress].append((refusal, function))
+    for (best, function), *alike in list(groups.values())[:most]:
+        more = f" and {len(alike):,} like it" if alike else ""
+        span = best.obstacle.span or rule.span
+        say("  ", ("warn", "missed "), f"{place(best.where, function)}{more}: {best.progress}")
+        say(f"    {best.obstacle.reason}")
+        say(("dim", f"    {span.place}: {span.source_line.strip()[:120]}"))
     if hidden := sum(map(len, list(groups.values())[most:])):
         say(("dim", f"  and {plural(hidden, 'further place')}; --json lists them all"))
     say()

@@ -4,13 +4,13 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from fusedsl.analysis.scopes import Scopes
 from fusedsl.errors import FuseError, did_you_mean
-from fusedsl.graph.view import View
 from fusedsl.hosts import registry
 from fusedsl.hosts.model import Model
+from fusedsl.ir.graph import Body
 from fusedsl.language.rules import RuleSet
 from fusedsl.library import load_rules
-from fusedsl.matching.scopes import Scopes
 
 _MODEL_SUFFIXES = (".pb", ".pbtxt", ".meta", ".onnx")
 
@@ -32,17 +32,15 @@ def rules_and_model(options: argparse.Namespace) -> tuple[RuleSet, Model]:
     return rules, registry.read_model(model_path)
 
 
-def find_scope(
-    views: Sequence[tuple[str | None, View]], wanted: str
-) -> tuple[str | None, View, str]:
+def find_scope(bodies: Sequence[Body], wanted: str) -> tuple[Body, str]:
     """The scope with this path, or else the first whose path ends so."""
-    everywhere = [(label, view, Scopes(view)) for label, view in views]
-    for label, view, scopes in everywhere:
+    everywhere = [(body, Scopes(body)) for body in bodies]
+    for body, scopes in everywhere:
         if wanted.rstrip("/") in scopes.children and wanted.strip("/"):
-            return label, view, wanted.rstrip("/")
-    for label, view, scopes in everywhere:
+            return body, wanted.rstrip("/")
+    for body, scopes in everywhere:
         for path in scopes.instances(wanted.strip("/")):
-            return label, view, path
-    paths = {path for _, _, scopes in everywhere for path in scopes.children}
+            return body, path
+    paths = {path for _, scopes in everywhere for path in scopes.children}
     hint = did_you_mean(wanted, paths | {path.rpartition("/")[2] for path in paths})
     raise FuseError(f"the model has no scope `{wanted}`{hint or '; `fusedsl scopes` lists them'}")

@@ -52,11 +52,16 @@ def _complain(error: FuseError, *, as_json: bool) -> None:
     if not isinstance(cause, RuleError):
         say("fusedsl: ", ("bad", "error: "), str(error), stream=sys.stderr)
         return
-    for line in str(cause).split("\n"):
-        place, word, message = line.partition(": error: ")
-        is_headline = bool(word) and " | " not in place
-        pieces = [("bold", f"{place}: "), ("bad", "error: "), ("bold", message)]
-        say(*(pieces if is_headline else [line]), stream=sys.stderr)
+    for index, diagnostic in enumerate(cause.shown):
+        if index:
+            say(stream=sys.stderr)
+        place, message = ("bold", f"{diagnostic.place}: "), ("bold", diagnostic.message)
+        say(place, ("bad", "error: "), message, stream=sys.stderr)
+        for line in diagnostic.excerpt():
+            say(line, stream=sys.stderr)
+    if cause.footer:
+        say(stream=sys.stderr)
+        say(cause.footer, stream=sys.stderr)
 
 
 def _interrupt(*_: Any) -> NoReturn:

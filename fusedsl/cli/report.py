@@ -8,28 +8,26 @@ from fusedsl.cli.drawing import Box, draw, text
 from fusedsl.cli.summary import place
 from fusedsl.engine import Run
 from fusedsl.errors import plural
-from fusedsl.graph.protocol import Tensor
-from fusedsl.graph.schema import Role
-from fusedsl.graph.view import View
+from fusedsl.ir.graph import BuiltNode, Node, Value
 from fusedsl.matching.formulas import show
 from fusedsl.matching.refusals import Refusal
-from fusedsl.rewriting.ledger import Done, Ledger
+from fusedsl.rewriting.ledger import AppliedFusion
+from fusedsl.rewriting.results import Fusion
 
 _STYLE = Path(__file__).with_name("report.css")
 
 
 def page(run: Run, model_name: str) -> str:
-    """`run` must have kept its plans."""
     fusions, skips = defaultdict(list), defaultdict(list)
     for ledger in run.ledgers:
-        for done in ledger.done:
-            fusions[done.fusion.rule].append(done)
+        for applied in ledger.applied:
+            fusions[applied.fusion.rule].append(applied)
         for refusal in ledger.refusals():
-            skips[refusal.rule, refusal.code].append((refusal, ledger))
+            skips[refusal.rule, refusal.code].append((refusal, ledger.label))
     figures = {
         "nodes before": run.nodes_before,
         "nodes after": run.nodes_after,
-        "fused": len(run.done),
+        "fused": len(run.applied),
         "skipped": sum(map(len, skips.values())),
     }
     errors = [check.error for check in run.checks if check.error is not None]
@@ -41,90 +39,71 @@ def page(run: Run, model_name: str) -> str:
         f"<title>fusedsl: {text(model_name)}</title><style>{_STYLE.read_text('utf-8')}</style>",
         f'<h1>{text(model_name)}</h1><div class="figures">',
         *(f"<div><b>{number:,}</b> {name}</div>" for name, number in figures.items()),
-        "</div>" + verified * bool(errors),
+        f"</div>{verified}" if errors else "</div>",
         *(line for rule in sorted(fusions) for line in _fusions(fusions[rule])),
         *(line for key in sorted(skips) for line in _skips(skips[key])),
     ]
     return "\n".join(parts) + "\n"
 
 
-def _fusions(group: Sequence[Done]) -> Iterator[str]:
-    fusion, plan = group[0].fusion, group[0].plan
-    assert plan is not None
-    view = plan.match.bindings.view
+def _fusions(group: Sequence[AppliedFusion]) -> Iterator[str]:
+    fusion, edit = group[0].fusion, group[0].edit
     yield f"<section><h2>{text(fusion.op)} <small>{len(group):,} fused by {text(fusion.rule)}</small></h2>"
     yield f"<p>As at <code>{text(place(fusion.scope or fusion.node, fusion.function))}</code></p>"
-    before = _excerpt(view, plan.match.operations, "")
-    new = {node.name: node for node in plan.nodes if node.values is None and not node.is_alias}
-    boxes = {
-        name: Box(node.schema.name, "fused" if node is plan.main else "op")
-        for name, node in new.items()
+    before = _picture({node: Box(node.op, "op") for node in group[0].matched})
+    new: dict[Node, Box] = {
+        node: Box(node.schema.name, "fused" if node is edit.heir else "op")
+        for node in edit.added
+        if not node.is_constant and not node.is_alias
     }
-    reads = {
-        name: [t for t in node.inputs if t and (t[0] in new or t in plan.match.inputs)]
-        for name, node in new.items()
-    }
-    after = _picture(view, boxes, reads) if new else "<p>Nothing is left to compute.</p>"
+    after = _picture(new) if new else "<p>Nothing is left to compute.</p>"
     yield f'<div class="pair"><figure><figcaption>Before</figcaption>{before}</figure>'
     yield f"<figure><figcaption>After</figcaption>{after}"
-    yield _table(("attribute", "value"), ((k, show(v)) for k, v in fusion.attrs.items())) * bool(
-        fusion.attrs
-    )
+    if fusion.attrs:
+        yield _table(("attribute", "value"), ((k, show(v)) for k, v in fusion.attrs.items()))
     yield f"</figure></div><details><summary>All {len(group):,}</summary>"
-    yield _table(
-        ("node", "replaced", "attributes"),
-        (
-            (
-                place(f.node, f.function),
-                len(f.replaced),
-                ", ".join(f"{k} = {show(v)}" for k, v in f.attrs.items()),
-            )
-            for f in (done.fusion for done in group)
-        ),
-    )
+    yield _table(("node", "replaced", "attributes"), (_row(each.fusion) for each in group))
     yield "</details></section>"
 
 
-def _skips(group: Sequence[tuple[Refusal, Ledger]]) -> Iterator[str]:
-    refusal, ledger = group[0]
+def _row(fusion: Fusion) -> tuple[str, int, str]:
+    attributes = ", ".join(f"{key} = {show(value)}" for key, value in fusion.attrs.items())
+    return place(fusion.node, fusion.function), len(fusion.replaced), attributes
+
+
+def _skips(group: Sequence[tuple[Refusal, str | None]]) -> Iterator[str]:
+    refusal, function = group[0]
+    reason, culprit = refusal.obstacle.reason, refusal.obstacle.node
     yield f'<section class="skip"><h2>Skipped <small>{len(group):,} by {text(refusal.rule)} [{refusal.code}]</small></h2>'
-    yield f"<p>At <code>{text(place(refusal.where, ledger.label))}</code>: {text(refusal.reason)}</p>"
-    view = ledger.original
-    names = {name for name in (*refusal.nodes, refusal.culprit) if view and name in view.nodes}
-    if view and names:
-        yield f"<figure>{_excerpt(view, names, refusal.culprit)}</figure>"
+    yield f"<p>At <code>{text(place(refusal.where, function))}</code>: {text(reason)}</p>"
+    boxes = {node: Box(node.op, "op") for node in refusal.nodes}
+    if culprit:
+        boxes[culprit] = Box(culprit.op, "fault")
+    if boxes:
+        yield f"<figure>{_picture(boxes)}</figure>"
     yield f"<details><summary>All {len(group):,}</summary>"
-    yield _table(("where", "reason"), ((place(r.where, each.label), r.reason) for r, each in group))
+    yield _table(("where", "reason"), ((place(r.where, f), r.obstacle.reason) for r, f in group))
     yield "</details></section>"
 
 
-def _excerpt(view: View, names: Iterable[str], culprit: str) -> str:
-    """Some ops of the graph and what they read, Identity nodes and small constants aside."""
-    boxes = {name: Box(view.nodes[name].op, "fault" if name == culprit else "op") for name in names}
+def _picture(boxes: Mapping[Node, Box]) -> str:
+    """Some ops and what they read, Identity nodes and literals aside."""
+    drawn = {node.name: box for node, box in sorted(boxes.items(), key=lambda box: box[0].name)}
+    edges: set[tuple[str, str]] = set()
+    back_edges: set[tuple[str, str]] = set()
+    for node in boxes:
+        for value in filter(_is_shown, node.operands):
+            source = value.node if value.node in boxes else value.source.node
+            drawn.setdefault(source.name, Box(source.name.rpartition("/")[2][-24:], "outside"))
+            (back_edges if value.is_back_edge else edges).add((source.name, node.name))
+    return draw(drawn, sorted(edges), sorted(back_edges))
 
-    def is_shown(tensor: Tensor) -> bool:
-        source = view.source(tensor)[0]
-        return source in boxes or not view.is_constant(source) or source != tensor[0]
 
-    reads = {name: [t for t in view.nodes[name].inputs if t and is_shown(t)] for name in boxes}
-    return _picture(view, boxes, reads)
-
-
-def _picture(view: View, boxes: Mapping[str, Box], reads: Mapping[str, Sequence[Tensor]]) -> str:
-    edges = sorted(
-        {
-            (t[0] if t[0] in boxes else view.source(t)[0], name)
-            for name in reads
-            for t in reads[name]
-        }
+def _is_shown(value: Value) -> bool:
+    """Of constants, only those that outlive the fusion, as weights do."""
+    return not value.node.is_constant or (
+        bool(value.readers) and not isinstance(value.node, BuiltNode)
     )
-    outside = {
-        source: Box(source.rpartition("/")[2][-24:], "outside")
-        for source, _ in edges
-        if source not in boxes
-    }
-    back = [e for e in edges if e[0] in view.nodes and view.role(e[0]) is Role.NEXT_ITERATION]
-    return draw({**outside, **boxes}, [edge for edge in edges if edge not in back], back)
 
 
 def _table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

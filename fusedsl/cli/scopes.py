@@ -3,14 +3,14 @@
 import argparse
 from pathlib import Path
 
+from fusedsl.analysis.scopes import Scopes
 from fusedsl.authoring.tree import Branch, branches
 from fusedsl.cli.answers import print_json
 from fusedsl.cli.inputs import find_scope
 from fusedsl.cli.terminal import Progress, say
-from fusedsl.engine import about, views_of
+from fusedsl.engine import naming_file, read_program
 from fusedsl.errors import printable
 from fusedsl.hosts.registry import read_model
-from fusedsl.matching.scopes import Scopes
 
 _OPS_SHOWN = 5
 
@@ -18,15 +18,15 @@ _OPS_SHOWN = 5
 def run(options: argparse.Namespace) -> None:
     with Progress().shown():
         model = read_model(Path(options.model))
-        with about(Path(options.model)):
-            views = views_of(model)
-            tops = (
-                [find_scope(views, options.scope)] if options.scope else [(*v, "") for v in views]
-            )
+        with naming_file(Path(options.model)):
+            bodies = read_program(model).bodies
+            tops = [(body, "") for body in bodies]
+            if options.scope:
+                tops = [find_scope(bodies, options.scope)]
         inert_ops = {model.dialect.constant_op, model.dialect.identity_op}
         trees = [
-            (label, list(branches(Scopes(view), top, options.depth, inert_ops)))
-            for label, view, top in tops
+            (body.label, list(branches(Scopes(body), top, options.depth, inert_ops)))
+            for body, top in tops
         ]
     if options.json:
         rows = (
@@ -58,5 +58,5 @@ def _show(label: str | None, tree: list[Branch], *, whole_top: bool) -> None:
 
 def _title(branch: Branch) -> str:
     first, last = (branch.paths[index].rpartition("/")[2] for index in (0, -1))
-    folded = f" .. {last} ({len(branch.paths)} alike)" * (len(branch.paths) > 1)
+    folded = f" .. {last} ({len(branch.paths)} alike)" if branch.paths[1:] else ""
     return "  " * branch.depth + first + folded

@@ -24,10 +24,10 @@ def show(run: Run, written: Path | None, dialect: str, options: argparse.Namespa
     if written:
         say(f"{counts} Wrote ", ("bold", str(written)))
     else:
-        say(counts, " Dry run: no model was written." * options.dry_run)
+        say(f"{counts} Dry run: no model was written." if options.dry_run else counts)
     if options.report and (written or options.dry_run):
         say("The report is ", ("bold", options.report))
-    added = (node for done in run.done for node in done.edit.added)
+    added = (node for each in run.applied for node in each.edit.added)
     bare = ", ".join(sorted({node.schema.name for node in added if node.schema.declared}))
     if bare and not options.runnable:
         loader = "Plain TensorFlow" if dialect == "tensorflow" else "A runtime without its kernel"
@@ -38,6 +38,11 @@ def place(where: str, function: str | None) -> str:
     return f"{where} (in {function})" if function else where
 
 
+def and_more(first: str, count: int) -> str:
+    """The first of `count` things, and how many follow."""
+    return f"{first} and {count - 1:,} more" if count > 1 else first
+
+
 def _fusions(fusions: Sequence[Fusion]) -> None:
     groups = defaultdict(list)
     for fusion in fusions:
@@ -45,8 +50,7 @@ def _fusions(fusions: Sequence[Fusion]) -> None:
     rows = [("fused", "rule", "op", "where")]
     for (rule, op), members in sorted(groups.items()):
         first = place(members[0].scope or members[0].node, members[0].function)
-        more = f" and {len(members) - 1:,} more" * (len(members) > 1)
-        rows.append((f"{len(members):,}", rule, op, first + more))
+        rows.append((f"{len(members):,}", rule, op, and_more(first, len(members))))
     if fusions:
         table(rows, ["good", "name"])
     else:
@@ -93,5 +97,5 @@ def _checks(checks: Sequence[Check]) -> None:
         if check.note:
             notes[check.note, check.error is None].append(check.tensor)
     for (note, proves_nothing), tensors in notes.items():
-        subject = tensors[0] + f" and {len(tensors) - 1} more" * (len(tensors) > 1)
-        say(("warn", f"  {subject}: "), "the comparison proves nothing, as " * proves_nothing, note)
+        text = f"the comparison proves nothing, as {note}" if proves_nothing else note
+        say(("warn", f"  {and_more(tensors[0], len(tensors))}: "), text)

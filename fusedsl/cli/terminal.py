@@ -65,7 +65,8 @@ class Progress:
             bar = "#" * filled if filled else " " * (int(seconds * 10) % 18) + "###"
             os.write(descriptor, f"\r{self.stage} [{bar:<20}] {seconds:.0f} s\x1b[K".encode())
             drawn = True
-        os.write(descriptor, b"\r\x1b[K" * drawn)
+        if drawn:
+            os.write(descriptor, b"\r\x1b[K")
 
     @contextmanager
     def shown(self) -> Iterator["Progress"]:

@@ -1,20 +1,23 @@
-"""A converter's own graph type as a host, and a check that it keeps to the protocol."""
+"""A converter's own graph type as a host."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from fusedsl.errors import FuseError
-from fusedsl.graph.order import fresh_name
-from fusedsl.graph.protocol import Dialect, Edit, Facts, Graph, NewNode, Node, Tensor
-from fusedsl.graph.schema import Attribute, OpSchema, Port
-from fusedsl.hosts.model import check_wiring, resolve_tensor
+from fusedsl.hosts import protocol
+from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
+from fusedsl.hosts.tensorflow.inference import TensorFlowInference
+from fusedsl.hosts.wiring import NodeIndex, resolve_tensor
+from fusedsl.ir.dialect import Dialect, Schemas
+from fusedsl.ir.facts import Facts
+from fusedsl.ir.graph import Barrier, Body, BuiltNode, Edit, Node, Value
+from fusedsl.ir.schema import OpSchema
 
 
-@dataclass(frozen=True, slots=True)
-class Adapted:
-    graph: Graph
+@dataclass(slots=True)
+class AdaptedModel:
+    graph: protocol.Graph
 
     @property
     def dialect(self) -> Dialect:
@@ -22,98 +25,90 @@ class Adapted:
             raise FuseError('the graph\'s `dialect` must come from fusedsl.dialect("...")')
         return self.graph.dialect
 
-    def graphs(self, declared: Mapping[str, OpSchema]) -> Sequence[tuple[None, Graph]]:
-        check_wiring(self.graph.nodes())
-        return [(None, self.graph)]
-
-    def names(self) -> set[str]:
-        return {node.name for node in self.graph.nodes()}
-
-    def resolve(self, output: str) -> Tensor:
-        return resolve_tensor(output, {node.name: node for node in self.graph.nodes()})
+    def read(self, declared: Mapping[str, OpSchema]) -> "AdaptedGraph":
+        return AdaptedGraph(self, declared)
 
 
-def check_graph(graph: Graph) -> None:
-    """Raise FuseError if an adapter breaks the protocol, as far as this one graph shows."""
-    members = ("dialect", "nodes", "outputs", "attributes", "values", "facts", "rewrite")
-    if missing := [name for name in members if not hasattr(graph, name)]:
-        raise FuseError(f"the adapter lacks {', '.join(missing)}")
-    dialect = Adapted(graph).dialect
-    problems = list(_reading_problems(graph, dialect)) or list(_rewriting_problems(graph, dialect))
-    if problems:
-        raise FuseError(f"the adapter breaks the protocol: {'; '.join(problems[:5])}")
+class AdaptedGraph:
+    """Asks the caller's graph as it was given, and passes each round's edits on to `rewrite`."""
+
+    def __init__(self, model: AdaptedModel, declared: Mapping[str, OpSchema]) -> None:
+        self._model = model
+        self._given = self._rewritten = model.graph
+        self._body = body = Body(None, model.dialect, self)
+        schemas = Schemas(body.dialect, declared)
+        nodes = [Node(body, each.name, schemas[each.op], each) for each in self._given.nodes()]
+        index = NodeIndex(nodes)
+        for node in nodes:
+            _wire(node, index)
+        body.link(nodes)
+        for name, port in self._given.outputs():
+            if name in body.nodes:
+                body.add_result(body.nodes[name].output(port))
+        if body.dialect is tensorflow_dialect():
+            body.inference = TensorFlowInference(nodes)
+        self.bodies = [body]
+        self.names = set(body.nodes)
+
+    def values_named(self, output: str) -> list[Value]:
+        name, port = resolve_tensor(output, self._body.nodes)
+        return [self._body.nodes[name].output(port)]
+
+    def write(self) -> None:
+        self._model.graph = self._rewritten
+
+    def attributes(self, node: Node) -> Mapping[str, Any]:
+        return self._given.attributes(node.name)
+
+    def elements(self, node: Node) -> Sequence[Any] | None:
+        return self._given.values(node.name)
+
+    def stated(self, value: Value) -> Facts:
+        return self._given.facts(_tensor(value))
+
+    def record(self, edits: Sequence[Edit]) -> None:
+        public = [
+            protocol.Edit(
+                removed=tuple(sorted(node.name for node in edit.removed)),
+                added=tuple(map(_new_node, edit.added)),
+                outputs=tuple(map(_tensor, edit.successors)),
+                heir=edit.heir.name,
+            )
+            for edit in edits
+        ]
+        self._rewritten = self._rewritten.rewrite(public, list(self._body.nodes))
 
 
-def _is_tensor(value: Any) -> bool:
-    return type(value) is tuple and [*map(type, value)] == [str, int]
+def _wire(node: Node, index: NodeIndex) -> None:
+    def value(tensor: protocol.Tensor) -> Value:
+        return index.find(tensor[0], node.name).output(tensor[1])
+
+    given: protocol.Node = node.origin
+    node.inputs = tuple(value(tensor) if tensor else None for tensor in given.inputs)
+    node.captured = tuple(map(value, given.captured))
+    node.control_inputs = tuple(index.find(name, node.name) for name in given.after)
+    node.device, node.implicit = given.device, given.implicit
+    if given.opaque:
+        node.bar(Barrier.FED)
+    for port, name in enumerate(given.output_names):
+        node.output(port).name = name
+        node.stated_count = port + 1
 
 
-def _is_plain(value: Any) -> bool:
-    if type(value) is tuple:
-        return all(map(_is_plain, value))
-    return value is None or type(value) in (int, float, bool, str, bytes)
+def _tensor(value: Value) -> protocol.Tensor:
+    return value.node.name, value.port
 
 
-def _reading_problems(graph: Graph, dialect: Dialect) -> Iterator[str]:
-    nodes = graph.nodes()
-    for node in nodes:
-        if not isinstance(node, Node) or {type(node.inputs), type(node.after)} != {tuple}:
-            yield "nodes() must give fusedsl.Node values, with tuples for `inputs` and `after`"
-            return
-        if not all(tensor is None or _is_tensor(tensor) for tensor in node.inputs):
-            yield f"each input of {node.name} must be a tuple (node name, port)"
-            return
-    check_wiring(nodes)
-    names = {node.name for node in nodes}
-    for tensor in graph.outputs():
-        if not _is_tensor(tensor) or tensor[0] not in names:
-            yield f"outputs() gives {tensor!r}, which is not (node name, port)"
-    for node in nodes:
-        for key, value in graph.attributes(node.name).items():
-            if not _is_plain(value):
-                yield f"attribute {key} of {node.name} must be a plain value, with tuples for lists"
-        facts = graph.facts((node.name, 0))
-        sizes = facts.shape or () if isinstance(facts, Facts) else None
-        if type(sizes) is not tuple or not all(
-            s is None or (type(s) is int and s >= 0) for s in sizes
-        ):
-            yield f"facts() of {node.name} must be a fusedsl.Facts, with None for unknown sizes"
-        elif node.op == dialect.constant_op and not node.opaque:
-            values = graph.values(node.name)
-            if facts.dtype is None or facts.shape is None or None in sizes:
-                yield f"facts() of the constant {node.name} must give its dtype and shape"
-            elif values is not None and (
-                len(values) != math.prod(size or 0 for size in sizes)
-                or not _is_plain(tuple(values))
-            ):
-                yield f"values() of {node.name} must be a flat sequence of plain Python values"
-
-
-def _rewriting_problems(graph: Graph, dialect: Dialect) -> Iterator[str]:
-    """Replace one node by a made-up op with a new constant, and see what comes back."""
-    before = list(graph.nodes())
-    old = next((node for node in reversed(before) if node.inputs), None)
-    constant_schema = dialect.schema(dialect.constant_op)
-    if old is None or constant_schema is None:
-        yield "the check needs a graph in which some node has an input"
-        return
-    name, facts = fresh_name("probe", {node.name for node in before}), Facts("float32", (2,))
-    constant = NewNode(name, constant_schema, (), {}, (facts,), values=(0.5, 2.0))
-    schema = OpSchema("Probe", (Port("x"),), (Port("y"),), {"k": Attribute("ints")}, declared=True)
-    probe = NewNode(old.name, schema, (*old.inputs, (name, 0)), {"k": (1, 2)}, (facts,), old.after)
-    order = [name, *(node.name for node in before)]
-    after = graph.rewrite([Edit((old.name,), (constant, probe), ((old.name, 0),), old.name)], order)
-    if not isinstance(after, Graph) or [node.name for node in after.nodes()] != order:
-        yield "rewrite() must return a graph that has the nodes of `order`, in that order"
-        return
-    nodes = {node.name: node for node in after.nodes()}
-    if nodes[old.name][1:4] != ("Probe", probe.inputs, old.after):
-        yield "rewrite() must give a new node its op, inputs and control inputs"
-    if after.attributes(old.name).get("k") != (1, 2) or after.facts((old.name, 0)) != facts:
-        yield "rewrite() must keep a new node's attributes, and its `outputs` as facts"
-    if (tuple(after.values(name) or ()), after.facts((name, 0))) != ((0.5, 2.0), facts):
-        yield "rewrite() must keep a new constant's values, dtype and shape"
-    if any(nodes[node.name] != node for node in before if node is not old):
-        yield "rewrite() must leave other nodes as they are"
-    if list(graph.nodes()) != before:
-        yield "rewrite() must not change the graph that it is called on"
+def _new_node(node: BuiltNode) -> protocol.NewNode:
+    return protocol.NewNode(
+        name=node.name,
+        schema=node.schema,
+        inputs=tuple(_tensor(value) if value else None for value in node.inputs),
+        attributes=node.attributes,
+        outputs=tuple(node.output_facts),
+        after=tuple(each.name for each in node.control_inputs),
+        device=node.device,
+        operand_dtype=node.operand_dtype,
+        values=None if node.elements is None else tuple(node.elements),
+        is_alias=node.is_alias,
+    )

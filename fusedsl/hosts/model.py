@@ -1,47 +1,58 @@
 """What each host gives the rest of fusedsl: a whole model, and a way to run it."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from fusedsl import files
-from fusedsl.errors import FuseError, did_you_mean
-from fusedsl.graph.protocol import Dialect, Facts, Graph, Node, Tensor
-from fusedsl.graph.schema import OpSchema
+from fusedsl.errors import FuseError
+from fusedsl.ir.dialect import Dialect
+from fusedsl.ir.facts import Facts
+from fusedsl.ir.graph import Body, Value
+from fusedsl.ir.schema import OpSchema
 
 Site = tuple[str | None, str]
-"""A graph's label, and the name of a tensor in that graph."""
+"""A body's label, and the name of a tensor in that body."""
 
 
-class Graphs(Protocol):
+class Program(Protocol):
+    """A model in the IR. Edits to it reach the model only through `write`."""
+
+    @property
+    def bodies(self) -> Sequence[Body]:
+        """All that are to be searched."""
+
+    @property
+    def names(self) -> set[str]:
+        """Every name that a new node must avoid."""
+
+    def values_named(self, output: str) -> Sequence[Value]:
+        """What a user means by this name, in each main graph that has it."""
+
+    def write(self) -> None:
+        """Put the edits in the model. Afterwards, the bodies can only be asked for their wiring."""
+
+
+class Source(Protocol):
     """What the engine needs of a model."""
 
     @property
     def dialect(self) -> Dialect: ...
 
-    def graphs(self, declared: Mapping[str, OpSchema]) -> Sequence[tuple[str | None, Graph]]:
-        """The graphs to search, with their labels. A main graph has none. Call this first."""
-
-    def names(self) -> set[str]:
-        """Every name that a new node must avoid."""
-
-    def resolve(self, output: str) -> Tensor:
-        """The tensor of a main graph that a user means."""
+    def read(self, declared: Mapping[str, OpSchema]) -> Program:
+        """`declared` holds the schemas of fused ops, which the dialect does not know."""
 
 
-class Model(Graphs, Protocol):
+class Model(Source, Protocol):
     """A proto that fusedsl owns, and so may change in place."""
 
+    proto: Any
     path: Path | None
     """The file that it was read from."""
 
     def convert(self, opset: int) -> None:
         """Move to another version of the op set, before anything else is done."""
-
-    def finish(self) -> Any:
-        """The proto, with all edits in it."""
 
     def copy(self) -> "Model": ...
 
@@ -101,25 +112,11 @@ def check_file_target(target: Path, sources: Iterable[Path]) -> None:
             raise FuseError(f"{target}: cannot write: there is no folder {target.parent}")
 
 
-def check_wiring(nodes: Sequence[Node], where: str = "") -> None:
-    """Refuse a graph whose names do not make a graph."""
-    names = {node.name for node in nodes}
-    if len(names) < len(nodes):
-        ((twice, _),) = Counter(node.name for node in nodes).most_common(1)
-        raise FuseError(f"two nodes{where} are named `{twice}`")
-    read = {tensor[0] for node in nodes for tensor in node.inputs if tensor}
-    read.update(name for node in nodes for name in node.after)
-    for missing in sorted(read - names):
-        reader = next(n for n in nodes if missing in (*n.after, *(t and t[0] for t in n.inputs)))
-        message = f"node `{reader.name}`{where} reads `{missing}`, and no node has that name"
-        raise FuseError(message + did_you_mean(missing, names))
+def keep_in_order(field: Any, kept: Sequence[Any]) -> None:
+    """Leave only these messages in a repeated field, in this order.
 
-
-def resolve_tensor(text: str, nodes: Mapping[str, Node]) -> Tensor:
-    """`name` or `name:port`."""
-    name, _, port = text.rpartition(":")
-    is_port = text not in nodes and port.isascii() and port.isdigit() and len(port) < 9
-    tensor = (name, int(port)) if is_port else (text, 0)
-    if tensor[0] not in nodes:
-        raise FuseError(f"the model has no output `{text}`{did_you_mean(tensor[0], nodes)}")
-    return tensor
+    Sorting moves pointers, where deleting one by one is quadratic and copying moves weights.
+    """
+    position = {id(message): index for index, message in enumerate(kept)}
+    field.sort(key=lambda message: position.get(id(message), len(kept)))
+    del field[len(kept) :]

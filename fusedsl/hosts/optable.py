@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fusedsl.graph.schema import Attribute, OpSchema, Port, Role
+from fusedsl.ir.schema import Attribute, OpSchema, Port, Role
 
 
 class OpTable:

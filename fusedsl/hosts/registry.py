@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from fusedsl.errors import FuseError
-from fusedsl.graph.protocol import Dialect
 from fusedsl.hosts import formats
 from fusedsl.hosts.model import Model, Runner
 from fusedsl.hosts.onnx.dialect import import_onnx, onnx_dialect
@@ -14,6 +13,7 @@ from fusedsl.hosts.tensorflow import model as tensorflow
 from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
 from fusedsl.hosts.tensorflow.protos import message
 from fusedsl.hosts.tensorflow.reading import KINDS
+from fusedsl.ir.dialect import Dialect
 
 DIALECTS: dict[str, Callable[[], Dialect]] = {
     "tensorflow": tensorflow_dialect,
@@ -59,7 +59,7 @@ def adopt(given: Any, path: Path | None = None) -> Model:
 
 def release(model: Model, like: Any) -> Any:
     """The fused proto, in the caller's own class."""
-    proto = model.finish()
+    proto = model.proto
     return proto if isinstance(proto, type(like)) else _convert(proto, type(like))
 
 
@@ -81,4 +81,4 @@ def runner(model: Model) -> Runner:
         return TensorFlowRunner(model)
     from fusedsl.hosts.onnx.running import OnnxRunner
 
-    return OnnxRunner(model.finish(), model.path)
+    return OnnxRunner(model.proto, model.path)

@@ -6,8 +6,8 @@ from operator import and_, or_
 
 import networkx as nx
 
-from fusedsl.graph.protocol import Dialect
-from fusedsl.graph.schema import Role
+from fusedsl.ir.dialect import Dialect
+from fusedsl.ir.schema import Role
 from fusedsl.language.names import Definition, Module
 from fusedsl.language.source import Diagnostic
 from fusedsl.language.syntax import Call, Item, Name, parts_of

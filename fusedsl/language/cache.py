@@ -46,7 +46,7 @@ def remembered(sources: Sequence[Path], build: Callable[[], T]) -> T:
 
 
 def _stamps() -> Iterable[tuple[str, int, int]]:
-    for folder in ("language", "graph", "hosts", "hosts/tensorflow", "hosts/onnx"):
+    for folder in ("language", "ir", "hosts", "hosts/tensorflow", "hosts/onnx"):
         entries = sorted(os.scandir(PACKAGE / folder), key=lambda entry: entry.name)
         yield from (
             (e.name, e.stat().st_size, e.stat().st_mtime_ns) for e in entries if e.is_file()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from fusedsl.errors import plural
-from fusedsl.graph.schema import OpSchema
+from fusedsl.ir.schema import OpSchema
 from fusedsl.language import types
 from fusedsl.language.names import suggestion
 from fusedsl.language.source import Diagnostic, Span

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from fusedsl.graph.order import postorder
-from fusedsl.graph.schema import Attribute, OpSchema, Port
+from fusedsl.ir.order import postorder
+from fusedsl.ir.schema import Attribute, OpSchema, Port
 from fusedsl.language import analysis, limits, types
 from fusedsl.language.inliner import Inliner, Mode
 from fusedsl.language.names import Definition, Module, Scope, defined_twice

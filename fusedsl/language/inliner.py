@@ -5,8 +5,8 @@ from enum import Enum
 from typing import Any
 
 from fusedsl.errors import plural
-from fusedsl.graph.numbers import DTYPES
-from fusedsl.graph.schema import OpSchema, Role
+from fusedsl.ir.numbers import DTYPES
+from fusedsl.ir.schema import OpSchema, Role
 from fusedsl.language import limits, types
 from fusedsl.language.calls import misuses
 from fusedsl.language.names import Definition, Scope, defined_twice, suggestion
@@ -40,7 +40,9 @@ class Inliner:
     def __init__(self, errors: list[Diagnostic]) -> None:
         self.errors = errors
         self.references: list[Reference] = []
-        self._shared: dict[Any, Term] = {}
+        self.shared: list[Term] = []
+        """What the `shared` clauses of the match and its patterns name."""
+        self._interned: dict[Any, Term] = {}
         self._depths: dict[Term, int] = {}
 
     def wrong(self, span: Span, message: str, help: str = "") -> Term:
@@ -66,6 +68,16 @@ class Inliner:
             for target, term in zip(line.targets, results, strict=True):
                 if target:
                     scope.define(target, term)
+
+    def share(self, names: Sequence[Name], scope: Scope) -> None:
+        for name in names:
+            if name.text not in scope.terms:
+                scope.report_undeclared(name, ())
+            elif name.text not in scope.later or scope.terms[name.text].type not in (TENSOR, ANY):
+                help = "`shared` names a tensor that a line of the match computes"
+                self.wrong(name.span, f"`{name.text}` stays in any case", help)
+            else:
+                self.shared.append(scope.terms[name.text])
 
     def conditions(self, expressions: Sequence[Expression], scope: Scope) -> tuple[Term, ...]:
         terms = tuple(self.term(expression, scope, Mode.GUARD) for expression in expressions)
@@ -155,7 +167,7 @@ class Inliner:
             for blank in (part for part in parts if isinstance(part, Blank)):
                 self.wrong(blank.span, "`_` is not an operand", "declare an `input` for any tensor")
             term = Operation(span, TENSOR, parts, ops, pure=True, is_chain=len(parts) > 2)
-            return self._share(term, mode)
+            return self._intern(term, mode)
         if ops and mode is Mode.EITHER:
             return Term(span, ANY, parts)
         if mode is Mode.MATCH and operator != "list":
@@ -247,6 +259,8 @@ class Inliner:
         each = count if len(returned) == 1 else 1
         results = [term for value in returned for term in self.results(value, scope, mode, each)]
         guards = self.conditions(item.entries("where"), scope)
+        if mode in (Mode.MATCH, Mode.EITHER):
+            self.share(item.entries("shared"), scope)
         scope.report_unused()
         if mode in (Mode.BUILD, Mode.GUARD) and (guards or item.entries("const")):
             message = f"`{item.name.text}` has `const` or `where`, so it can only be matched"
@@ -279,10 +293,10 @@ class Inliner:
             return [self.wrong(call.span, "write a constant as its value, or as a `const` name")]
         if schema.role is Role.IDENTITY and mode is Mode.MATCH:
             return [operands[0]]  # the search looks through every Identity
-        first = self._share(term, mode)
+        first = self._intern(term, mode)
         return [first] + [Output(call.span, TENSOR, (first,), port) for port in range(1, count)]
 
-    def _share(self, term: Operation, mode: Mode) -> Term:
+    def _intern(self, term: Operation, mode: Mode) -> Term:
         """One term for all equal stateless expressions. A chain may be grouped anew each time."""
         if not term.pure or term.is_chain:
             return term
@@ -290,7 +304,7 @@ class Inliner:
             *(mode, term.ops, term.results, tuple(map(_identity, term.parts))),
             *((name, _identity(value)) for name, value in term.attributes.items()),
         )
-        return self._shared.setdefault(key, term)
+        return self._interned.setdefault(key, term)
 
 
 def _identity(term: Term) -> Any:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fusedsl import files
 from fusedsl.errors import FuseError
-from fusedsl.graph.protocol import Dialect
+from fusedsl.ir.dialect import Dialect
 from fusedsl.language import limits
 from fusedsl.language.cache import PACKAGE
 from fusedsl.language.names import Module, defined_twice, suggestion

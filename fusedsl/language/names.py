@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from fusedsl.errors import nearest
-from fusedsl.graph.protocol import Dialect
+from fusedsl.ir.dialect import Dialect
 from fusedsl.language.source import Diagnostic, Span
 from fusedsl.language.syntax import Item, Name
 from fusedsl.language.terms import Op, Reference, Term

@@ -124,7 +124,7 @@ class _Builder(Transformer[Token, File], threading.local):
         return Clause(self._span(parts[0]), str(parts[0]), tuple(parts[1:]))
 
     attributes = body = domain = network = scope = exclude = _led_by_keyword
-    inputs = outputs = captures = match = where = replace = _led_by_keyword
+    inputs = outputs = captures = match = shared = where = replace = _led_by_keyword
 
     def ports(self, parts: list[Any]) -> Clause:
         return Clause(self._span(parts[0]), "input", tuple(parts[1:-1]))

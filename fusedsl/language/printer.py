@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from fusedsl.graph.numbers import shortest
+from fusedsl.ir.numbers import shortest
 
 RESERVED = frozenset(
     {"and", "or", "not", "in", "if", "else", "true", "false", "inf", "return", "_"}

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from fusedsl.graph.order import postorder
-from fusedsl.graph.schema import FLOW_ROLES
+from fusedsl.ir.order import postorder
+from fusedsl.ir.schema import FLOW_ROLES
 from fusedsl.language import analysis
 from fusedsl.language.inliner import Inliner, Mode
 from fusedsl.language.names import Module, Scope, defined_twice, suggestion
@@ -51,11 +51,15 @@ def check_rule(item: Item, module: Module, inliner: Inliner) -> Rule | None:
     variables = (*inputs, *(inliner.declare(matched, each) for each in item.entries("const")))
     built.terms, built.places, built.matched = dict(matched.terms), dict(matched.places), matched
     inliner.block(item.entries("match"), matched, Mode.MATCH)
+    inliner.share(item.entries("shared"), matched)
     guards = inliner.conditions(item.entries("where"), matched)
     inliner.block(item.entries("replace"), built, Mode.BUILD)
     outputs = tuple(_outputs(item.entries("output"), matched, built, inliner))
     inliner.errors += analysis.reference_errors(inliner.references, module.dialect)
     output_names = [output.name for output in outputs]
+    for name in item.entries("shared"):
+        if name.text in output_names:
+            inliner.wrong(name.span, f"`{name.text}` is an output, so anything may read it")
     matched.used |= built.used & {variable.name for variable in variables}
     matched.report_unused(exempt=output_names)
     built.report_unused(exempt=[*output_names, *(variable.name for variable in variables)])
@@ -81,6 +85,7 @@ def check_rule(item: Item, module: Module, inliner: Inliner) -> Rule | None:
         inputs=inputs,
         outputs=outputs,
         guards=guards,
+        shared=tuple(inliner.shared),
         labels={term: name for name, term in reversed(matched.terms.items())},
         op=_main_op(building, outputs) or module.dialect.identity_op,
         declared_ops=tuple(dict.fromkeys(op for op in declared if op)),

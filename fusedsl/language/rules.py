@@ -1,9 +1,10 @@
 """Checked rules, ready for the engine."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fusedsl.ir.schema import OpSchema
 from fusedsl.language.source import Span
 from fusedsl.language.terms import Op, Term, Variable
 
@@ -35,6 +36,8 @@ class Rule:
     inputs: tuple[Variable, ...]
     outputs: tuple[RuleOutput, ...]
     guards: tuple[Term, ...]
+    shared: tuple[Term, ...]
+    """Labels whose nodes, with all that they need, may stay for readers outside the match."""
     labels: Mapping[Term, str]
     op: str
     """The name of the op that the rule is there to build."""
@@ -60,3 +63,7 @@ class RuleSet:
 
     def __len__(self) -> int:
         return len(self._rules)
+
+
+def declared_schemas(rules: Iterable[Rule]) -> dict[str, OpSchema]:
+    return {op.schema.key: op.schema for rule in rules for op in rule.declared_ops}

@@ -52,6 +52,14 @@ class Diagnostic(NamedTuple):
     help: str = ""
 
     def render(self) -> str:
+        return "\n".join([printable(f"{self.place}: error: {self.message}"), *self.excerpt()])
+
+    @property
+    def place(self) -> str:
+        return f"{self.span.place}:{self.span.column}"
+
+    def excerpt(self) -> list[str]:
+        """The source line with the place marked, and the help."""
         span = self.span
         number, before = str(span.line), span.column - 1
         line = span.source_line
@@ -60,12 +68,13 @@ class Diagnostic(NamedTuple):
         lead, marked = _shown(line[:before]), _shown(line[before:][: span.end - span.start])
         margin = " " * len(number)
         lines = [
-            printable(f"{span.place}:{span.column}: error: {self.message}"),
             f"{margin} |",
             f"{number} | {_shown(line)}".rstrip(),
             f"{margin} | {' ' * len(lead)}{'^' * max(1, len(marked))}",
         ]
-        return "\n".join(lines + [printable(f"{margin} = help: {self.help}")] * bool(self.help))
+        if self.help:
+            lines.append(printable(f"{margin} = help: {self.help}"))
+        return lines
 
 
 def _shown(text: str) -> str:
@@ -78,6 +87,8 @@ class RuleError(FuseError):
     def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
         unique = {(d.span.source.name, d.span.start, d.message): d for d in diagnostics}
         self.diagnostics = [unique[key] for key in sorted(unique)]
-        shown = [diagnostic.render() for diagnostic in self.diagnostics[:_MOST_SHOWN]]
-        hidden = len(self.diagnostics) - len(shown)
-        super().__init__("\n\n".join(shown + [f"... and {hidden} more errors"] * bool(hidden)))
+        self.shown = self.diagnostics[:_MOST_SHOWN]
+        hidden = len(self.diagnostics) - len(self.shown)
+        self.footer = f"... and {hidden} more errors" if hidden else ""
+        paragraphs = [*(diagnostic.render() for diagnostic in self.shown), self.footer]
+        super().__init__("\n\n".join(filter(None, paragraphs)))

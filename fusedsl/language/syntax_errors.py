@@ -11,6 +11,7 @@ from fusedsl.language.source import Diagnostic, Source, Span
 _KEYWORDS = {
     *("dialect", "import", "pattern", "op", "rule", "attr", "body", "domain", "network", "scope"),
     *("count", "exclude", "input", "output", "match", "replace", "const", "where", "return"),
+    "shared",
 }
 _WORDING = {
     **{"NAME": "a name", "STRING": "a string", "NUMBER": "a number", "_NL": "the end of the line"},

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from fusedsl.graph.order import postorder
-from fusedsl.graph.schema import OpSchema
+from fusedsl.ir.order import postorder
+from fusedsl.ir.schema import OpSchema
 from fusedsl.language.source import Span
 
 TENSOR = "tensor"
@@ -112,3 +112,10 @@ def reachable(roots: Iterable[Term]) -> list[Term]:
 
 def is_list(term: Term) -> bool:
     return isinstance(term, Formula) and term.operator == "list"
+
+
+def resolved(term: Term) -> Term:
+    """The term that a name stands for, if the name was used before its line."""
+    while isinstance(term, Reference):
+        term = term.parts[0]
+    return term

@@ -1,103 +1,157 @@
-"""Where to try a vertex: start at the rarest thing below it, and climb along the readers."""
+"""Where to try a vertex: start at the rarest thing upstream of it, and climb along the readers."""
 
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 
-from fusedsl.graph.order import postorder
-from fusedsl.graph.protocol import Node, Tensor
-from fusedsl.graph.schema import Role
-from fusedsl.graph.view import View
-from fusedsl.language.terms import Choice, Guarded, Operation, Output, Reference, Term
-from fusedsl.matching.pattern import operands
-
-_MOST_ROUTES = 16
-_LONGEST = 100
+from fusedsl.analysis.snapshot import Snapshot
+from fusedsl.compiling.pattern import Pattern
+from fusedsl.compiling.vertices import ConstantVertex, InputVertex, OpVertex, PortVertex, Vertex
+from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.order import postorder
+from fusedsl.ir.schema import Role
 
 
-class Route(NamedTuple):
-    start: str | tuple[str, ...]
-    """One node by name, or all nodes with one of these ops."""
-    steps: tuple[tuple[tuple[str, ...], int], ...] = ()
-    """The ops of each next reader, and how many such readers may follow in a row."""
-    port: int = 0
+@dataclass(eq=False, slots=True)
+class _Climb:
+    """A way to list values that include all those which a vertex can match."""
+
+    below: Sequence["_Climb"]
+    step: Callable[[list[Value]], list[Value]]
+    """From the values of those below to its own."""
+    starts: Mapping[Hashable, int]
+    """Where it starts, and at how many nodes."""
+    values: list[Value] | None = None
+
+    @property
+    def cost(self) -> int:
+        return sum(self.starts.values())
 
 
-class _Plan(NamedTuple):
-    cost: int
-    routes: frozenset[Route]
+class Anchors:
+    """Serves all rules on one snapshot. Many of their climbs start alike, and so are shared."""
 
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self._climbs: dict[Hashable, _Climb] = {}
+        self._queues: dict[_Climb, tuple[Container[Node], list[Value]]] = {}
+        """A climb's values, last first, less those that have been seen to be among some taken nodes."""
 
-def candidates(term: Term, view: View, known: Mapping[Term, Tensor]) -> list[Tensor]:
-    """Every tensor that `term` could match, given where the `known` vertices are."""
-    plans: dict[Term, _Plan | None] = {}
-    for each in postorder([term], lambda t: () if t in known else operands(t)):
-        if each in known:
-            name = view.source(known[each])[0]
-            plans[each] = _Plan(len(view.readers[name]) - 1, frozenset([Route(name)]))
-        else:
-            plans[each] = _plan(each, [plans.get(part) for part in operands(each)], view)
-    plan = plans[term]
-    routes = plan.routes if plan and term not in known else _heads(term)
-    return sorted({(node.name, route.port) for route in routes for node in _follow(route, view)})
+    def everywhere(self, pattern: Pattern, vertex: Vertex) -> list[Value]:
+        """Every value that `vertex` could match."""
+        return _values(self._plan(pattern, vertex, {}))
 
+    def near(
+        self,
+        pattern: Pattern,
+        vertex: Vertex,
+        mapped: Mapping[Vertex, Value],
+        taken: Container[Node],
+    ) -> Iterator[Value]:
+        """Where a further output may be: next to what is mapped, or else next to a twin of that.
 
-def _plan(term: Term, below: list[_Plan | None], view: View) -> _Plan | None:
-    plans = [plan for plan in below if plan]
-    if isinstance(term, Operation):
-        count = sum(len(view.by_op.get(op, ())) for op in term.ops)
-        best = min(plans, key=lambda plan: plan.cost, default=None)
+        From one call to the next, the same `taken` may grow but never shrink.
+        """
+        known = {v: value for v, value in mapped.items() if type(v) is not ConstantVertex}
+        closest = self._plan(pattern, vertex, known)
+        yield from self._untaken(closest, taken)
+        unique = {v: value for v, value in known.items() if _is_unique(v, value.source.node)}
+        further = self._plan(pattern, vertex, unique)
+        if further is not closest:
+            tried = set(_values(closest))
+            yield from (value for value in self._untaken(further, taken) if value not in tried)
+
+    def _untaken(self, climb: _Climb, taken: Container[Node]) -> Iterator[Value]:
+        """The first that fits is taken, so the order must not depend on names."""
+        earlier, values = self._queues.get(climb, (None, []))
+        if earlier is not taken:
+            values = list(_values(climb))
+            if values[1:]:
+                values.sort(key=self.snapshot.position, reverse=True)
+            self._queues[climb] = taken, values
+        while values and values[-1].node in taken:
+            values.pop()
+        return (value for value in reversed(values) if value.node not in taken)
+
+    def _plan(self, pattern: Pattern, vertex: Vertex, known: Mapping[Vertex, Value]) -> _Climb:
+        """The cheapest climb to `vertex`. An input or a constant has none, as it can be anywhere."""
+        climbs: dict[Vertex, _Climb] = {}
+        for each in postorder([vertex], lambda v: () if v in known else pattern.parts[v]):
+            parts = pattern.parts[each]
+            below = [climbs[part] for part in parts if part in climbs]
+            if each in known:
+                climbs[each] = self._at(known[each].source)
+            elif isinstance(each, OpVertex):
+                climbs[each] = self._to_op(each, below)
+            elif below and len(below) == len(parts):
+                climbs[each] = self._joined(below, each.port if type(each) is PortVertex else None)
+        return climbs.get(vertex) or self._at_heads(pattern, vertex)
+
+    def _at(self, value: Value) -> _Climb:
+        readers = sum(len(result.readers) for result in value.node.results)
+        return self._climbs.setdefault(value, _Climb((), list, {value: readers - 1}, [value]))
+
+    def _at_ops(self, ops: tuple[str, ...]) -> _Climb:
+        if ops not in self._climbs:
+            values = [node.result for op in ops for node in self.snapshot.by_op.get(op, ())]
+            self._climbs[ops] = _Climb((), list, {ops: len(values)}, values)
+        return self._climbs[ops]
+
+    def _at_heads(self, pattern: Pattern, vertex: Vertex) -> _Climb:
+        """For a choice that is met again, round a loop, before its sides have their climbs."""
+        climbs = []
+        for head in pattern.heads(vertex):
+            port = head.port if isinstance(head, PortVertex) else 0
+            for each in pattern.parts[head] if port else [head]:
+                if isinstance(each, OpVertex):
+                    climbs.append(self._joined([self._at_ops(each.term.ops)], port))
+        return self._joined(climbs, None)
+
+    def _to_op(self, vertex: OpVertex, below: Sequence[_Climb]) -> _Climb:
+        term = vertex.term
+        direct, best = self._at_ops(term.ops), min(below, key=lambda c: c.cost, default=None)
         # Of equally rare starts the deeper is better, as each step up weeds out more.
-        if best is None or count < best.cost or any(len(r.steps) > _LONGEST for r in best.routes):
-            return _Plan(count, frozenset([Route(term.ops)]))
-        step = (term.ops, len(term.parts) - 1 if term.is_chain else 1)
-        return _Plan(best.cost, frozenset(Route(r.start, (*r.steps, step)) for r in best.routes))
-    if not plans or len(plans) < len(below):
-        return None
-    routes = frozenset(route for plan in plans for route in plan.routes)
-    if isinstance(term, Output):
-        routes = frozenset(route._replace(port=term.port) for route in routes)
-    return _Plan(sum(plan.cost for plan in plans), routes) if len(routes) <= _MOST_ROUTES else None
+        if best is None or direct.cost < best.cost:
+            return direct
+        most = len(term.parts) - 1 if term.is_chain else 1
+        climb = _Climb([best], partial(_readers, ops=term.ops, most=most), best.starts)
+        return self._climbs.setdefault((best, term.ops, most), climb)
+
+    def _joined(self, below: Sequence[_Climb], port: int | None) -> _Climb:
+        """The values of any of these, or their nodes' results at `port`."""
+        starts = {start: count for climb in below for start, count in climb.starts.items()}
+        climb = _Climb(below, partial(_at_port, port=port), starts)
+        return self._climbs.setdefault((*below, port), climb)
 
 
-def _heads(term: Term) -> frozenset[Route]:
-    """Routes that simply start at the ops which `term` can be."""
-    heads = postorder([term], lambda t: t.parts if type(t) in (Choice, Guarded, Reference) else ())
-    pairs = ((t.parts[0], t.port) if isinstance(t, Output) else (t, 0) for t in heads)
-    return frozenset(Route(t.ops, (), port) for t, port in pairs if isinstance(t, Operation))
+def _values(climb: _Climb) -> list[Value]:
+    for each in postorder([climb], lambda c: c.below if c.values is None else ()):
+        if each.values is None:
+            each.values = each.step([value for below in each.below for value in below.values or ()])
+    return climb.values or []
 
 
-def _follow(route: Route, view: View) -> list[Node]:
-    """Routes from ops are remembered step by step, since many rules start the same way."""
-    start, steps, _ = route
-    if isinstance(start, str):
-        nodes = [view.nodes[start]]
-        for step in steps:
-            nodes = _climb(nodes, *step, view)
-        return nodes
-    key = start, steps
-    if key not in view.memo:
-        if steps:
-            view.memo[key] = _climb(_follow(Route(start, steps[:-1]), view), *steps[-1], view)
-        else:
-            view.memo[key] = [node for op in start for node in view.by_op.get(op, ())]
-    found: list[Node] = view.memo[key]
-    return found
+def _at_port(values: Iterable[Value], port: int | None) -> list[Value]:
+    return list(dict.fromkeys(values if port is None else (v.node.output(port) for v in values)))
 
 
-def _climb(nodes: list[Node], ops: tuple[str, ...], most: int, view: View) -> list[Node]:
-    reached: dict[str, Node] = {}
+def _readers(values: list[Value], ops: tuple[str, ...], most: int) -> list[Value]:
+    """The results of readers with one of these ops, up to `most` in a row."""
+    reached: dict[Value, None] = {}
     for _ in range(most):
-        nodes = _readers(nodes, ops, view)
-        reached.update((node.name, node) for node in nodes)
-    return list(reached.values())
+        found = []
+        for value in values:
+            for reader in value.readers:
+                result = reader.result
+                if result.source is not result:
+                    values.append(result)
+                elif reader.op in ops and result not in reached:
+                    reached[result] = None
+                    found.append(result)
+        values = found
+    return list(reached)
 
 
-def _readers(nodes: Iterable[Node], ops: tuple[str, ...], view: View) -> list[Node]:
-    found, stack = {}, list(nodes)
-    while stack:
-        for reader in view.readers[stack.pop().name]:
-            if reader.op in ops:
-                found[reader.name] = reader
-            elif view.roles[reader.op] is Role.IDENTITY and (reader.name, 0) in view.behind:
-                stack.append(reader)
-    return list(found.values())
+def _is_unique(vertex: Vertex, node: Node) -> bool:
+    """Whether the vertex can have no twin, as far as the climb is concerned."""
+    return type(vertex) is InputVertex or not node.is_pure or node.schema.role is Role.MERGE

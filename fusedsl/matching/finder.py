@@ -1,116 +1,113 @@
-"""Running rules over one graph: scopes, starting points, and the search."""
+"""Running one rule over a body: its anchors, and the best match at each."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Container, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-from fusedsl.graph.equivalence import Equivalence
-from fusedsl.graph.view import View
+from fusedsl.analysis.scopes import enclosing
+from fusedsl.analysis.snapshot import Snapshot
+from fusedsl.compiling.graph import needed_ops, pattern_graph
+from fusedsl.compiling.pattern import Pattern
+from fusedsl.ir.dialect import Dialect
+from fusedsl.ir.graph import Node
 from fusedsl.language.rules import Rule
-from fusedsl.matching import anchors
-from fusedsl.matching.match import Match
-from fusedsl.matching.pattern import Pattern, compile_pattern, needed_ops
-from fusedsl.matching.recall import Recall
-from fusedsl.matching.refusals import Code, Refusal
-from fusedsl.matching.scopes import Scopes, enclosing
+from fusedsl.matching.anchors import Anchors
+from fusedsl.matching.counts import failed_conditions
+from fusedsl.matching.guards import FailedGuard, failed_guard
+from fusedsl.matching.match import Anchor, Match, decode
+from fusedsl.matching.readings import Bounds
+from fusedsl.matching.refusals import Code, Obstacle, Refusal
 from fusedsl.matching.search import Search
-from fusedsl.matching.ways import Goal
-
-if TYPE_CHECKING:
-    from fusedsl.matching.misses import Miss
-
-_MOST_EXPLAINED = 12
-_MOST_STARTS = 40
-"""Tried in one scope to say how its wiring differs."""
 
 
-class Finder:
-    """One rule, compiled when a graph first has the ops that it needs."""
+class CompiledRule:
+    """A rule, whose pattern is compiled when a body first has the ops that it needs."""
 
-    def __init__(self, rule: Rule) -> None:
-        self.rule = rule
+    def __init__(self, rule: Rule, dialect: Dialect) -> None:
+        self.rule, self._dialect = rule, dialect
         self.needed = needed_ops(rule)
 
     @cached_property
     def pattern(self) -> Pattern:
-        return compile_pattern(self.rule)
+        return Pattern(self.rule, pattern_graph(self.rule), self._dialect)
 
-    def find(self, view: View, scopes: Scopes, same: Equivalence) -> Iterator[Match | Refusal]:
+    def could_match(self, snapshot: Snapshot) -> bool:
+        return all(any(op in snapshot.by_op for op in ops) for ops in self.needed)
+
+
+class Finder:
+    """One rule on one snapshot of a body."""
+
+    def __init__(self, compiled: CompiledRule, anchors: Anchors) -> None:
+        self.rule, self._compiled = compiled.rule, compiled
+        self._anchors, self._snapshot = anchors, anchors.snapshot
+
+    @cached_property
+    def search(self) -> Search:
+        return Search(self._compiled.pattern, self._anchors)
+
+    def find(self) -> Iterator[Match | Refusal]:
         """Matches, and refusals where the wiring matches but a guard does not hold."""
-        rule = self.rule
-        if not all(any(op in view.by_op for op in ops) for ops in self.needed):
-            return
-        instances = set(scopes.instances(rule.scope)) if rule.scope else None
-        if instances is not None and not instances:
-            return
-        starts: dict[str | None, list[Goal]] = defaultdict(list)
-        for output in self.pattern.roots:
-            for tensor in anchors.candidates(output.matched, view, {}):
-                around = (
-                    filter(instances.__contains__, enclosing(tensor[0])) if instances else [None]
-                )
-                for scope in around:
-                    starts[scope].append((output.matched, tensor))
-        search, seen = Recall(Search(view, self.pattern, same)), set()
-        left = sum(map(len, starts.values()))
+        seen = set()
+        for anchor in self._all_anchors():
+            found = self.best(anchor)
+            if isinstance(found, Refusal):
+                yield found
+            elif found and (extent := found.extent) not in seen:
+                seen.add(extent)
+                yield found
+
+    def best(self, anchor: Anchor) -> Match | Refusal | None:
+        """The match with the earliest alternatives that passes its guards, or why none does."""
+        best: Match | None = None
+        nearest: FailedGuard | None = None
+        nearest_merit = (-1, 0)
+        for match in self.matches(anchor):
+            failure = failed_guard(match)
+            if failure is None:
+                best = match
+                self.search.demand_better()
+            elif (merit := (failure.passed, -self.search.cost)) > nearest_merit:
+                nearest, nearest_merit = failure, merit
+        if best is None and self.search.exhausted:
+            return _out_of_budget(self.rule, anchor)
+        return best or (nearest.refusal() if nearest else None)
+
+    def matches(self, anchor: Anchor, taken: Container[Node] = ()) -> Iterator[Match]:
+        """Every match at the anchor that avoids the `taken` nodes, whatever its guards say."""
+        search = self.search
+        for mapping in search.mappings(anchor.root, anchor.value, Bounds(anchor.scope, taken)):
+            if match := decode(mapping, search.pattern, anchor, self._snapshot.equivalence):
+                yield match
+
+    def _all_anchors(self) -> list[Anchor]:
+        rule, scopes = self.rule, self._snapshot.scopes
+        if not self._compiled.could_match(self._snapshot):
+            return []
+        instances = scopes.instances(rule.scope) if rule.scope else []
+        suitable = {path for path in instances if not failed_conditions(rule, path, scopes)}
+        if rule.scope and not suitable:
+            return []
+        pattern = self._compiled.pattern
+        anchors = [
+            Anchor(root.vertex, value)
+            for root in pattern.roots
+            for value in self._anchors.everywhere(pattern, root.vertex)
+        ]
+        if not rule.scope:
+            return anchors
+        scoped = [
+            anchor._replace(scope=path)
+            for anchor in anchors
+            for path in enclosing(anchor.value.node.name)
+            if path in suitable
+        ]
         # Where scopes of one name nest, a match belongs to the innermost.
-        for scope, goals in sorted(starts.items(), key=lambda entry: -len(entry[0] or "")):
-            if scope is not None and scopes.failures(rule, scope):
-                continue
-            for goal in goals:
-                left -= 1
-                found = search.best(goal, scope, more_follow=left > 0)
-                if isinstance(found, Refusal):
-                    yield found
-                elif found and found.operations not in seen:
-                    seen.add(found.operations)
-                    yield found
-
-    def refuse_scope(self, path: str, view: View, scopes: Scopes, same: Equivalence) -> Refusal:
-        """Why the rule has no match in a scope that it names: its first condition that fails."""
-        names, failures = scopes.nodes(path), scopes.failures(self.rule, path)
-        # Looking for the nearest miss is slow, so of many scopes with the same ops only a few get it.
-        earlier = view.memo.setdefault((self.rule, frozenset(scopes.counts(path).items())), [])
-        miss = None
-        if len(earlier) < (1 if failures else _MOST_EXPLAINED):
-            miss = self._nearest(names, path, view, same)
-            earlier.append((len(miss.nodes) - miss.faults) / len(names) if miss else 0.0)
-        if failures:
-            return replace(failures[0], closeness=earlier[-1] - len(failures) / len(names))
-        reason = "the wiring is not the rule's"
-        refusal = Refusal(
-            self.rule.name, path, Code.WIRING, reason, in_scope=True, closeness=earlier[-1]
-        )
-        if miss is None or miss.difference is None:
-            return refusal
-        _, span, _, node, _ = miss.difference
-        reason = f"the wiring differs: {miss.difference}"
-        return replace(refusal, reason=reason, nodes=miss.nodes, culprit=node, span=span)
-
-    def _nearest(
-        self, names: Sequence[str], path: str, view: View, same: Equivalence
-    ) -> "Miss | None":
-        from fusedsl.matching.misses import NearSearch
-
-        search, root = NearSearch(view, self.pattern, same), self.pattern.roots[0].matched
-        misses = (search.nearest((root, end), path) for end in _ends(names, path, view))
-        return max(filter(None, misses), key=lambda miss: miss.matched - miss.faults, default=None)
+        return sorted(scoped, key=lambda anchor: -len(anchor.scope or ""))
 
 
-def _ends(names: Sequence[str], path: str, view: View) -> list[tuple[str, int]]:
-    """The last few ops of a scope: where a rule's output is likely to be."""
-    inside = path + "/"
-    ends = [
-        name
-        for name in sorted(names)
-        if not view.is_constant(name)
-        and not (view.readers[name] and all(r.name.startswith(inside) for r in view.readers[name]))
-    ]
-    level = ends = list(dict.fromkeys(view.source((name, 0))[0] for name in ends))
-    for _ in range(2):
-        sources = (view.source(t)[0] for name in level for t in view.nodes[name].inputs if t)
-        level = [name for name in sources if name.startswith(inside) and not view.is_constant(name)]
-        ends = ends + level
-    return [(name, 0) for name in dict.fromkeys(ends)][:_MOST_STARTS]
+def _out_of_budget(rule: Rule, anchor: Anchor) -> Refusal:
+    name = anchor.value.node.name
+    obstacle = Obstacle(Code.BUDGET, f"gave up at {name}: the pattern fits there in too many ways")
+    progress = "the scope's counts hold" if anchor.scope else "the search was cut short"
+    in_scope = anchor.scope is not None
+    return Refusal(rule.name, anchor.scope or name, obstacle, progress, 2.0, in_scope=in_scope)

@@ -1,13 +1,11 @@
 """Evaluating guards and computed values, in a logic where a fact may be unknown."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fusedsl.graph.order import postorder
-from fusedsl.graph.protocol import Facts, Tensor
-from fusedsl.graph.view import View
+from fusedsl.ir.graph import Value
 from fusedsl.language.terms import (
     TENSOR,
     Blank,
@@ -15,6 +13,7 @@ from fusedsl.language.terms import (
     Conditional,
     Formula,
     Literal,
+    Reference,
     Term,
     Variable,
 )
@@ -25,90 +24,86 @@ _LONGEST_LIST = 100_000
 @dataclass(frozen=True, slots=True)
 class Unknown:
     reason: str
-    tensor: Tensor | None = None
+    tensor: Value | None = None
     """The tensor of which more would have to be known."""
 
+    def explained(self) -> str:
+        tensor = self.tensor
+        advice = tensor.node.body.inference.advice(tensor.original) if tensor else ""
+        return f"{self.reason} ({advice})" if advice else self.reason
 
-@dataclass(frozen=True, slots=True)
+
 class Bindings:
     """What the names of a rule or an op's body stand for."""
 
-    view: View
-    values: Mapping[Term, Any]
-    """Of captures and attributes; for a choice, the option that was taken."""
-    tensors: Mapping[Term, Tensor]
-    stated: Callable[[Term], Facts | None] = lambda term: None
-    """The facts of a term that has been built, and so is not in the graph."""
+    __slots__ = ("_quick", "_thorough", "tensors", "values")
+
+    def __init__(self, values: Mapping[Term, Any], tensors: Mapping[Term, Value]) -> None:
+        self.values = values
+        """Of captures and attributes; for a choice, the option that was taken."""
+        self.tensors = tensors
+        # A pattern may use its parameter twice, so without these the work could double at each call.
+        self._quick: dict[Term, Any] = {}
+        self._thorough: dict[Term, Any] = {}
 
     def evaluate(self, term: Term) -> Any:
-        """A value, or an Unknown. Costly inference is only tried when the answer hangs on it."""
+        """A value, or an Unknown."""
+        value = self.evaluate_partly(term)
+        return first_unknown(value) or value
+
+    def evaluate_partly(self, term: Term) -> Any:
+        """A value or an Unknown, or a list that holds some of each.
+
+        Slow inference is only used when the answer hangs on a fact that the quick one lacks.
+        """
+        value = self._value(term, self._quick)
+        unknown = first_unknown(value)
+        return self._value(term, self._thorough) if unknown and unknown.tensor else value
+
+    def tensor(self, term: Term) -> Value | None:
+        """The value that a name stands for, if it has one."""
+        while type(term) is Conditional or type(term) is Reference:
+            taken = type(term) is Reference or self.evaluate(term.parts[1])
+            if type(taken) is Unknown:
+                return None
+            term = term.parts[0 if taken else 2]
+        return self.tensors.get(term)
+
+    def _value(self, term: Term, memo: dict[Term, Any]) -> Any:
         if type(term) is Literal:
             return term.value
-        key = self._key(term)
-        if key in self.view.memo:
-            return self.view.memo[key]
-        while True:
-            value = self._value(term)
-            unknown = first_unknown(value)
-            if unknown is None:
-                if key is not None:
-                    self.view.memo[self._key(term)] = value
-                return value
-            inference = self.view.inference
-            if not (unknown.tensor and inference and inference.dig(unknown.tensor)):
-                return unknown
-
-    def _key(self, term: Term) -> tuple[Any, ...] | None:
-        """All that a formula's value depends on, since layers ask the same things again and again."""
-        view = self.view
-        leaves = view.memo.get(term) or view.memo.setdefault(term, _leaves(term))
-        key: list[Any] = [term]
-        for leaf, fact in leaves:
-            if fact == "value":
-                key.append(repr(self.values[leaf]) if leaf in self.values else None)
-            elif fact == "other":
-                return None
-            elif (tensor := self.tensors.get(leaf)) is not None:
-                key.append(view.facts(tensor) if fact == "shape" else (view.dtype(tensor),))
-            elif self.stated(leaf):
-                return None
-            else:
-                key.append(None)
-        return tuple(key)
-
-    def explain(self, unknown: Unknown) -> str:
-        inference = self.view.inference
-        advice = inference.advice(unknown.tensor) if unknown.tensor and inference else ""
-        return f"{unknown.reason} ({advice})" if advice else unknown.reason
-
-    def _value(self, term: Term) -> Any:
-        if type(term) is Literal:
-            return term.value
+        if term in memo:
+            return memo[term]
         if type(term) is Formula:
-            return self._formula(term.operator, term)
-        if type(term) is Conditional:
-            condition = self._value(term.parts[1])
-            if type(condition) is Unknown:
-                return condition
-            return self._value(term.parts[0 if condition else 2])
-        if term not in self.values:
-            return _unbound(term)
-        return self._value(self.values[term]) if type(term) is Choice else self.values[term]
+            value = self._formula(term, memo)
+        elif type(term) is Conditional:
+            value = self._value(term.parts[1], memo)
+            if type(value) is not Unknown:
+                value = self._value(term.parts[0 if value else 2], memo)
+        elif term not in self.values:
+            value = _unbound(term)
+        elif type(term) is Choice:
+            value = self._value(self.values[term], memo)
+        else:
+            value = self.values[term]
+        memo[term] = value
+        return value
 
-    def _formula(self, name: str, term: Term) -> Any:
+    def _formula(self, term: Formula, memo: dict[Term, Any]) -> Any:
+        name = term.operator
         if name in ("shape", "rank", "dtype"):
-            return self._fact(name, term.parts[0])
+            return self._fact(name, term.parts[0], thorough=memo is self._thorough)
         if name == "known":
             (subject,) = term.parts
             if subject.type == TENSOR or type(subject) is Blank:
-                return subject in self.tensors or self.stated(subject) is not None
-            return first_unknown(self._value(subject)) is None
+                return self.tensor(subject) is not None
+            return type(self.evaluate(subject)) is not Unknown
         if name in ("and", "or"):
             settles = name == "or"
-            left = self._value(term.parts[0])
-            right = left if left is settles else self._value(term.parts[1])
+            left = self._value(term.parts[0], memo)
+            right = left if left is settles else self._value(term.parts[1], memo)
             return right if right is settles or type(left) is not Unknown else left
-        values = [self._value(part) for part in term.parts]
+        values = [self._value(part, memo) for part in term.parts]
         if name == "list":
             return tuple(values)
         for value in values:
@@ -118,50 +113,28 @@ class Bindings:
             return _apply(name, values)
         except (ArithmeticError, IndexError, TypeError) as error:
             cause = "is out of range" if isinstance(error, IndexError) else "cannot be computed"
-            return Unknown(f"`{term.span.text}` {cause}, from {', '.join(map(show, values))}")
+            reason = f"`{term.span.text}` {cause}, from {', '.join(map(show, values))}"
+            return Unknown(reason)
 
-    def _fact(self, name: str, subject: Term) -> Any:
-        view, tensor = self.view, self.tensors.get(subject)
-        if tensor is not None:
-            fact = view.dtype(tensor) if name == "dtype" else view.facts(tensor).shape
-        elif stated := self.stated(subject):
-            fact = stated.dtype if name == "dtype" else stated.shape
-        else:
+    def _fact(self, name: str, subject: Term, *, thorough: bool) -> Any:
+        tensor = self.tensor(subject)
+        if tensor is None:
             return _unbound(subject)
-        if fact is not None and (name != "shape" or None not in fact):
-            return len(fact) if name == "rank" else fact
-        called = view.tensor_name(tensor) if tensor else f"`{subject.span.text}`"
-        if fact is None:
-            return Unknown(f"the {name} of {called} is not known", tensor)
+        if name == "dtype":
+            return tensor.dtype or Unknown(f"the dtype of {tensor.label} is not known", tensor)
+        shape = tensor.shape
+        if thorough and (shape is None or (name == "shape" and None in shape)):
+            shape = tensor.node.body.inference.thorough_shape(tensor.original)
+        if shape is None:
+            return Unknown(f"the {name} of {tensor.label} is not known", tensor)
+        if name == "rank":
+            return len(shape)
         return tuple(
-            Unknown(f"the size of axis {axis} of {called} is not known", tensor)
+            Unknown(f"the size of axis {axis} of {tensor.label} is not known", tensor)
             if size is None
             else size
-            for axis, size in enumerate(fact)
+            for axis, size in enumerate(shape)
         )
-
-
-def _leaves(formula: Term) -> list[tuple[Term, str]]:
-    """What a formula reads: the value of a name, or the shape or dtype of a tensor."""
-    leaves: dict[tuple[Term, str], None] = {}
-    for term in postorder([formula], lambda t: t.parts if _is_computed(t) else ()):
-        if isinstance(term, Formula) and not _is_computed(term):
-            leaves[term.parts[0], "dtype" if term.operator in ("dtype", "known") else "shape"] = (
-                None
-            )
-        elif not isinstance(term, Formula | Conditional | Literal):
-            leaves[term, "value" if isinstance(term, Variable) else "other"] = None
-    return list(leaves)
-
-
-def _is_computed(term: Term) -> bool:
-    """Whether a term's value follows from the values of its parts."""
-    if not isinstance(term, Formula):
-        return isinstance(term, Conditional)
-    asks_tensor = term.operator == "known" and (
-        term.parts[0].type == TENSOR or type(term.parts[0]) is Blank
-    )
-    return term.operator not in ("shape", "rank", "dtype") and not asks_tensor
 
 
 def _unbound(term: Term) -> Unknown:
@@ -171,7 +144,10 @@ def _unbound(term: Term) -> Unknown:
 
 def first_unknown(value: Any) -> Unknown | None:
     if type(value) is tuple:
-        return next(filter(None, map(first_unknown, value)), None)
+        for element in value:
+            if unknown := first_unknown(element):
+                return unknown
+        return None
     return value if type(value) is Unknown else None
 
 
@@ -207,12 +183,24 @@ def _range(start: int, stop: int) -> tuple[int, ...]:
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{"+": operator.add, "-": operator.sub, "*": _times, "/": operator.truediv},
-    **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
-    **{"//": operator.floordiv, "%": _remainder, "neg": operator.neg, "not": operator.not_},
-    **{"len": len, "range": _range, "index": operator.getitem, "==": _equal},
-    "slice": lambda values, start, stop: values[start:stop],
+    "+": operator.add,
+    "-": operator.sub,
+    "*": _times,
+    "/": operator.truediv,
+    "//": operator.floordiv,
+    "%": _remainder,
+    "neg": operator.neg,
+    "==": _equal,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "not": operator.not_,
     "in": lambda value, options: _unless(True, [_equal(value, option) for option in options]),
+    "len": len,
+    "range": _range,
+    "index": operator.getitem,
+    "slice": lambda values, start, stop: values[start:stop],
 }
 _OPPOSITES = {"!=": "==", "not in": "in"}
 
@@ -226,18 +214,11 @@ def _apply(name: str, values: Sequence[Any]) -> Any:
     return not result if name in _OPPOSITES and type(result) is bool else result
 
 
-def conjuncts(terms: Sequence[Term]) -> Iterator[Term]:
-    for term in terms:
-        if isinstance(term, Formula) and term.operator == "and":
-            yield from conjuncts(term.parts)
-        else:
-            yield term
-
-
 def show(value: Any) -> str:
     """A value as a rule would write it."""
     if isinstance(value, tuple):
-        return f"[{', '.join([*map(show, value[:8]), *['...'] * (len(value) > 8)])}]"
+        more = ", ..." if len(value) > 8 else ""
+        return f"[{', '.join(map(show, value[:8]))}{more}]"
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):

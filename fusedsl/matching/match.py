@@ -1,180 +1,120 @@
-"""A complete match: the real nodes behind a mapping, and whether its guards hold."""
+"""A complete match: the real nodes and values behind a mapping."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from fusedsl.graph.equivalence import Equivalence
-from fusedsl.graph.protocol import Tensor
-from fusedsl.graph.view import View
+from fusedsl.analysis.equivalence import Equivalence, Pair
+from fusedsl.compiling.pattern import Pattern
+from fusedsl.compiling.vertices import ChoiceVertex, Vertex
+from fusedsl.ir.graph import Node, Value
 from fusedsl.language.rules import Rule
-from fusedsl.language.terms import (
-    TENSOR,
-    Choice,
-    Formula,
-    Guarded,
-    Output,
-    Reference,
-    Term,
-    Variable,
-)
-from fusedsl.matching.formulas import Bindings, Unknown, conjuncts, first_unknown, show
-from fusedsl.matching.refusals import GUARD_CODES, Code, Refusal, Refused
-from fusedsl.matching.ways import Way
-
-_PASSING = (Choice, Guarded, Reference)
-"""Vertices that hand their tensor on to another."""
+from fusedsl.language.terms import Term
+from fusedsl.matching import search
+from fusedsl.matching.formulas import Bindings
+from fusedsl.matching.readings import Candidate
+from fusedsl.matching.refusals import GUARD_CODES, Obstacle, Refusal
 
 
-class Step(NamedTuple):
-    term: Term
-    tensor: Tensor
-    way: Way | None
-    """None where a name was met again, at another tensor with the same value."""
+class Anchor(NamedTuple):
+    """Where a search starts."""
+
+    root: Vertex
+    value: Value
+    scope: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Match:
     rule: Rule
-    scope: str | None
+    anchor: Anchor
     bindings: Bindings
-    inputs: tuple[Tensor, ...]
-    outputs: Mapping[str, Tensor]
-    operations: frozenset[str]
-    extras: frozenset[str]
-    """Constants, Identity nodes, and whatever computes an input a second time."""
+    conditions: Sequence[Term]
+    """The `where` of each pattern that the match goes through."""
+    inputs: tuple[Value, ...]
+    """As they are read, so an Identity in front of one is no part of the match."""
+    outputs: Mapping[str, Value]
+    operations: Mapping[Node, None]
+    """The matched ops, without constants and Identity nodes."""
+    twins: Sequence[Pair]
+    """Inputs and constants, each with a twin that some matched op reads in its place."""
+
+    @property
+    def scope(self) -> str | None:
+        return self.anchor.scope
 
     @property
     def where(self) -> str:
-        return self.scope or next(iter(self.outputs.values()))[0]
+        return self.scope or next(iter(self.outputs.values())).node.name
 
-    def refusal(self, cause: Refused) -> Refusal:
-        guarded = cause.code in GUARD_CODES
+    @property
+    def extent(self) -> tuple[Rule, frozenset[Node], tuple[Value, ...]]:
+        """Equal for two matches that would replace the same values and remove the same nodes."""
+        return self.rule, frozenset(self.operations), tuple(self.outputs.values())
+
+    def refusal(self, obstacle: Obstacle) -> Refusal:
+        if obstacle.code in GUARD_CODES:
+            progress, closeness = "the wiring matches, but a guard fails", 2.0
+        else:
+            progress, closeness = "the wiring and the guards match, but fusing is not possible", 3.0
+        in_scope = self.scope is not None
         return Refusal(
-            *(self.rule.name, self.where, cause.code, cause.reason, self.operations),
-            *(cause.node, cause.span, self.scope is not None, 2.0 if guarded else 3.0),
+            self.rule.name, self.where, obstacle, progress, closeness, self.operations, in_scope
         )
 
 
-def assemble(
-    rule: Rule,
-    scope: str | None,
-    steps: Sequence[Step],
-    view: View,
-    equivalence: Equivalence,
+def decode(
+    mapping: search.Mapping, pattern: Pattern, anchor: Anchor, equivalence: Equivalence
 ) -> Match | None:
-    """None if an input is made inside, two outputs are one, or a repeat lies outside the scope."""
-    operations: set[str] = set()
-    extras: set[str] = set()
-    tensors: dict[Term, Tensor] = {}
+    """None if an input is made inside, two outputs are one, or a twin lies outside the scope."""
+    rule = pattern.rule
+    mapped = {vertex: each for each, vertex in mapping.items() if type(each) is Candidate}
+    operations: dict[Node, None] = {}
+    tensors: dict[Term, Value] = {}
     values: dict[Term, Any] = {}
-    again = []
-    for term, tensor, way in steps:
-        if way is None:
-            again.append((term, tensor))
-            continue
-        tensors.setdefault(term, tensor)
-        kind = type(term)
-        if kind is Choice:
-            values[term] = way.goals[0][0]
-        if kind in _PASSING or (kind is Variable and term.type == TENSOR):
-            continue
-        if way.nodes:
-            operations.update(way.nodes)
-            extras.update(_identities_between(way.nodes, view) if way.nodes[1:] else ())
-        elif kind is not Output:
-            extras.add(view.source(tensor)[0])
-        values.update(way.captures)
-        if tensor in view.behind:
-            extras.update(view.identities(tensor))
-    repeats = [pair for term, tensor in again for pair in equivalence.twins(tensors[term], tensor)]
-    for first, second in repeats:
-        name = view.source(second)[0]
-        extras.update(view.identities(second))
-        if name != view.source(first)[0]:
-            (operations if view.source(first)[0] in operations else extras).add(name)
+    conditions: list[Term] = []
+    repeats: list[Pair] = []
+    for vertex, candidate in mapped.items():
+        tensors.setdefault(vertex.term, candidate.value)
+        for node in candidate.nodes:
+            operations[node] = None
+        if candidate.captures:
+            values.update(candidate.captures)
+        for edge in pattern.operand_edges[vertex][candidate.side]:
+            bound, read = mapped[edge.operand].value, candidate.operands[edge.port]
+            if read is not None and read is not bound:
+                repeats.append((bound, read))
+        if type(vertex) is ChoiceVertex:
+            values[vertex.term] = vertex.term.parts[candidate.side]
+            conditions += vertex.conditions
+    twins = _take_twins(repeats, operations, equivalence) if repeats else []
 
     inputs = tuple(tensors[variable] for variable in rule.inputs if variable in tensors)
-    if any(view.source(tensor)[0] in operations for tensor in inputs):
+    if any(value.source.node in operations for value in inputs):
         return None
-    if repeats and scope and not all(name.startswith(scope + "/") for name in operations):
+    scope = anchor.scope
+    if repeats and scope and not all(node.name.startswith(scope + "/") for node in operations):
         return None
-    outputs = {
-        o.name: view.source(tensors[o.matched]) for o in rule.outputs if o.matched in tensors
-    }
-    if len(set(outputs.values())) < len({o.matched for o in rule.outputs if o.name in outputs}):
+    ends = {o.name: mapped[o.vertex] for o in pattern.outputs if o.vertex in mapped}
+    outputs = {o.name: ends[o.name].value.source for o in rule.outputs if o.name in ends}
+    if len(set(outputs.values())) < len(set(ends.values())):
         return None
-    bindings = Bindings(view, values, tensors)
-    return Match(
-        rule,
-        scope,
-        bindings,
-        inputs,
-        outputs,
-        frozenset(operations),
-        frozenset(extras - operations),
-    )
+    bindings = Bindings(values, tensors)
+    return Match(rule, anchor, bindings, conditions, inputs, outputs, operations, twins)
 
 
-def _identities_between(chain: Sequence[str], view: View) -> Iterator[str]:
-    for name in chain:
-        for tensor in view.nodes[name].inputs:
-            if tensor and view.source(tensor)[0] in chain:
-                yield from view.identities(tensor)
-
-
-def failed_guard(match: Match) -> tuple[int, Term, Any] | None:
-    """The first guard that does not hold: how many came before it, the guard, and its value."""
-    bindings = match.bindings
-    of_patterns = [c for term in bindings.tensors if type(term) is Guarded for c in term.conditions]
-    key = match.rule, *of_patterns
-    memo = bindings.view.memo
-    guards = memo.get(key) or memo.setdefault(key, [*conjuncts([*of_patterns, *match.rule.guards])])
-    for index, guard in enumerate(guards):
-        value = bindings.evaluate(guard)
-        if value is not True:
-            return index, guard, value
-    return None
-
-
-def first_passing(matches: Iterable[Match]) -> Match | Refusal | None:
-    """The first match whose guards hold, or else why the one that got furthest fails."""
-    nearest: tuple[int, Match, Term, Any] | None = None
-    for match in matches:
-        failure = failed_guard(match)
-        if failure is None:
-            return match
-        if nearest is None or failure[0] > nearest[0]:
-            nearest = failure[0], match, *failure[1:]
-    return nearest and _explain_guard(*nearest[1:])
-
-
-def _explain_guard(match: Match, guard: Term, value: Any) -> Refusal:
-    bindings = match.bindings
-    if isinstance(value, Unknown) and value.tensor:
-        reason = f"cannot tell whether `{guard.span.text}`: {bindings.explain(value)}"
-        return match.refusal(Refused(Code.UNKNOWN_FACT, reason, value.tensor[0], guard.span))
-    findings = dict(_findings(guard, bindings))
-    details = ", ".join(findings) or (value.reason if isinstance(value, Unknown) else "")
-    reason = f"`{guard.span.text}` does not hold" + (f": {details}" if details else "")
-    culprit = next(filter(None, findings.values()), "")
-    return match.refusal(Refused(Code.GUARD, reason, culprit, guard.span))
-
-
-def _findings(term: Term, bindings: Bindings) -> Iterator[tuple[str, str]]:
-    """What the guard was given, in the model's names, each with the node that it is about."""
-    view = bindings.view
-    if isinstance(term, Formula) and term.operator in ("shape", "rank", "dtype"):
-        if tensor := bindings.tensors.get(term.parts[0]):
-            dtype, shape = view.facts(tensor)
-            fact = {"shape": shape, "rank": shape and len(shape), "dtype": dtype}[term.operator]
-            fact = 0 if fact == () and term.operator == "rank" else fact
-            yield f"{view.tensor_name(tensor)} has {term.operator} {show(fact)}", tensor[0]
-    elif isinstance(term, Variable):
-        value, tensor = bindings.values.get(term), bindings.tensors.get(term)
-        if value is not None and not first_unknown(value):
-            origin = view.source(tensor)[0] if tensor else ""
-            yield f"{term.name} is {show(value)}" + f" (from {origin})" * bool(origin), origin
-    elif term.type != TENSOR:
-        for part in term.parts:
-            yield from _findings(part, bindings)
+def _take_twins(
+    repeats: list[Pair], operations: dict[Node, None], equivalence: Equivalence
+) -> list[Pair]:
+    """Add to `operations` the nodes that compute a matched op again. Returns the other twins."""
+    matched, seen, others = set(operations), set(repeats), []
+    queue = list(dict.fromkeys(repeats))
+    for first, second in queue:
+        if first.source.node not in matched:
+            others.append((first, second))
+            continue
+        operations[second.source.node] = None
+        below = [pair for pair in equivalence.operand_pairs(first, second) if pair not in seen]
+        seen.update(below)
+        queue += below
+    return others

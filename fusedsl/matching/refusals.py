@@ -1,8 +1,10 @@
 """Why something did not fuse."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 
+from fusedsl.ir.graph import Node
 from fusedsl.language.source import Span
 
 
@@ -30,27 +32,38 @@ class Code(StrEnum):
 GUARD_CODES = (Code.GUARD, Code.UNKNOWN_FACT)
 
 
-class Refused(Exception):
-    """Raised while one match is checked or built. It never leaves the engine."""
+class Obstacle(Exception):
+    """What stands in the way of one fusion. It is raised while that is checked or built."""
 
-    def __init__(self, code: Code, reason: str, node: str = "", span: Span | None = None) -> None:
+    def __init__(
+        self, code: str, reason: str, node: Node | None = None, span: Span | None = None
+    ) -> None:
         super().__init__(reason)
-        self.code, self.reason, self.node, self.span = code, reason, node, span
+        self.code = code
+        """A `Code`, or for a near miss what differs: op, operand, constant, attribute or scope."""
+        self.reason = reason
+        self.node = node
+        """The node at fault, if there is one."""
+        self.span = span
+        """The part of the rule that was not met, if there is one."""
 
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
+    """An obstacle, with the rule and the place at which it was met."""
+
     rule: str
     where: str
-    code: Code
-    reason: str
-    nodes: frozenset[str] = frozenset()
+    obstacle: Obstacle
+    progress: str
+    """How far the rule got, in words."""
+    closeness: float
+    """Ranks refusals. Up to 1, the share that matched; 2 if only a guard fails; 3 if none does."""
+    nodes: Collection[Node] = ()
     """The ops that did match."""
-    culprit: str = ""
-    """The node at fault, if there is one."""
-    span: Span | None = None
-    """The part of the rule that was not met, if there is one."""
     in_scope: bool = False
     """Whether `where` is a scope that the rule names."""
-    closeness: float = 2.0
-    """Ranks the refusals of one scope. Up to 1, the share of its nodes that matched."""
+
+    @property
+    def code(self) -> str:
+        return self.obstacle.code

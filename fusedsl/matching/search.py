@@ -1,237 +1,384 @@
-"""The search: networkx's VF2 matcher, with candidates that follow ports and a light state.
+"""The search: networkx's VF2 matcher, which maps a pattern graph (G2) into the host (G1).
 
-networkx drives the backtracking. What differs from its stock matcher:
-
-- A candidate is a pattern vertex, a tensor and a way to lay one on the other, so choices,
-  operand orders and chain groupings are tried in place, never expanded into separate graphs.
-- Taking a candidate also takes every pair that it forces, so the search only branches where the
-  graph is really ambiguous.
-- Two vertices may share a stateless node, and one vertex may cover two nodes that compute the
-  same value. That is a monomorphism into the graph with equal values shared or repeated at will.
+networkx runs the backtracking, one pair at a time, and yields each complete mapping. This class
+tells it which pairs to try and which are feasible. docs/architecture.md has the whole picture.
 """
 
-from collections.abc import Generator, Iterator, Sequence
-from typing import Any
+import sys
+from collections.abc import Generator, Hashable, Iterator
+from typing import Any, NamedTuple
 
+import networkx as nx
 from networkx.algorithms.isomorphism import DiGraphMatcher
 
-from fusedsl.graph.equivalence import Equivalence
-from fusedsl.graph.protocol import Tensor
-from fusedsl.graph.schema import Role
-from fusedsl.graph.view import View
-from fusedsl.language.terms import TENSOR, Choice, Formula, Literal, Operation, Term, Variable
-from fusedsl.matching import anchors
-from fusedsl.matching.match import Match, Step, assemble, failed_guard, first_passing
-from fusedsl.matching.pattern import Pattern, is_input
-from fusedsl.matching.refusals import Code, Refusal
-from fusedsl.matching.ways import Goal, Way, Ways
+from fusedsl.compiling.pattern import Edge, Pattern, PatternOutput
+from fusedsl.compiling.vertices import ChoiceVertex, OpVertex, Vertex
+from fusedsl.ir.graph import Node, Value
+from fusedsl.language.terms import Term
+from fusedsl.matching.anchors import Anchors
+from fusedsl.matching.readings import Bounds, Candidate, candidates
 
-BUDGET = 20_000
-"""Branches tried from one starting point."""
-_BUDGET_TO_IMPROVE = 2_000
-"""Further branches, once there is a match, in search of one with earlier alternatives."""
-_MOST_FAILURES = 200
-"""Matches that are kept to say which guard failed."""
-_DEEPEST = 300
-"""Open branches. networkx recurses for each."""
-
-_FINISH, _ABSENT = object(), object()
+BUDGET = 100_000
+"""Pairs that are tried from one anchor."""
+_BUDGET_TO_IMPROVE = 10_000
+"""Further pairs, once there is a match, in search of one with earlier alternatives."""
+_DEEPEST = 15_000
+"""Mapped pairs. networkx recurses for each, and Python 3.11 does that on the C stack."""
+_COST_OF_A_CLIMB = 30
+"""In pairs."""
+_MOST_DEAD_ENDS = 10_000
+ALL_LEVELS = -1
 
 
-class Exhausted(Exception):
-    """The search has used up its budget."""
+class Unused(NamedTuple):
+    """What a vertex is mapped to if it lies on a side that is not taken, or is an absent output."""
+
+    vertex: Vertex
+
+
+Mapping = dict[Candidate | Unused, Vertex]
+
+Goals = tuple[Vertex, Value, int, "Goals"] | None
+"""A stack, as a linked list: a vertex, its value, the bit of the level that wants it, the rest."""
 
 
 class _State:
-    """Takes a candidate, and remembers how to take it back. networkx makes one for each branch."""
+    """Adds a pair to the mapping, and takes it back. networkx makes one for each feasible pair."""
+
+    __slots__ = ("_cost", "_forced", "_open", "_search", "_size")
 
     def __init__(self, search: "Search", candidate: Any = None, vertex: Any = None) -> None:
-        self._search = search
-        self._before = len(search.bound), len(search.steps), search.undecided
-        if candidate is not None:
-            search.depth += 1
-            search.alive = search.take(candidate, vertex)
+        self._search, self._size = search, len(search.core_1)
+        self._forced, self._open, self._cost = search.forced, search.open, search.cost
+        if vertex is not None:
+            search.add_pair(candidate, vertex)
 
     def restore(self) -> None:
         search = self._search
-        bound, steps, search.undecided = self._before
-        while len(search.bound) > bound:
-            search.bound.popitem()
-        del search.steps[steps:]
-        search.core_1.clear()
-        search.depth -= 1
+        search.forced, search.open, search.cost = self._forced, self._open, self._cost
+        while len(search.core_1) > self._size:
+            search.core_1.popitem()
+            search.core_2.popitem()
 
 
 class Search(DiGraphMatcher):
-    def __init__(self, view: View, pattern: Pattern, equivalence: Equivalence) -> None:
-        # The base class would copy the host's node set and raise the recursion limit.
-        self.G1: Any = view
-        self.G2: Any = pattern.graph
-        self.view, self.pattern, self.equivalence = view, pattern, equivalence
-        self.ways = Ways(view)
+    """One pattern on one snapshot of a body, from one anchor at a time.
 
-    def initialize(self) -> None:
-        self.core_1: dict[Any, Any] = {}
-        """Filled, for every vertex, when a mapping is complete: that is how networkx knows."""
-        self.bound: dict[Any, Any] = {}
-        """Vertices to tensors, and captures, decisions and claims. Undone from its end."""
-        self.steps: list[Step] = []
-        self.undecided: tuple[Goal, ...] = (self.root,)
-        self.alive, self.depth = True, 0
-        self.state: Any = _State(self)
+    A pair's level is the number of pairs that were mapped before it. `conflict` is a set of levels,
+    as bits: those whose pairs caused the latest failure. A level that is not in it has no part in
+    that failure, and gives up without trying its other candidates (conflict-directed backjumping).
+    """
 
-    def mappings(self, root: Goal, scope: str | None, budget: int = BUDGET) -> Iterator[Any]:
-        """Every way to lay the pattern on the graph with this output at this tensor."""
-        self.root, self.scope, self.fuel = root, scope, budget
-        self.has_strayed = False
-        """Whether it has looked at more than the operands that the pattern leads to."""
-        self.compared: dict[tuple[Tensor, Tensor], bool] = {}
-        """For each two tensors that one name has met, whether they hold the same value."""
-        self.ways.start(scope + "/" if scope else "")
-        return iter(self.subgraph_monomorphisms_iter() if self.options(root) else ())
+    G1: "nx.DiGraph[Any]"
+    core_1: Mapping
+    core_2: dict[Vertex, Any]
+    _cost_limit: int | None
+    _pairs_left: int
 
-    def best(self, root: Goal, scope: str | None) -> Match | Refusal | None:
-        """The match with the earliest alternatives that passes its guards, or why none does."""
-        found: tuple[list[int], Match] | None = None
-        failed: list[tuple[list[int], Match]] = []
-        try:
-            for _ in self.mappings(root, scope):
-                rank = self.rank()
-                match = None if found and rank >= found[0] else self.current()
-                if match and failed_guard(match):
-                    failed += [(rank, match)] * (len(failed) < _MOST_FAILURES)
-                elif match:
-                    found, self.fuel = (rank, match), min(self.fuel, _BUDGET_TO_IMPROVE)
-                    if not any(rank):
-                        break
-        except Exhausted:
-            if found is None:
-                name, where = self.pattern.rule.name, scope or root[1][0]
-                reason = f"gave up at {root[1][0]}: the pattern fits there in too many ways"
-                return Refusal(name, where, Code.BUDGET, reason, in_scope=scope is not None)
-        failed.sort(key=lambda entry: entry[0])
-        return found[1] if found else first_passing(match for _, match in failed)
+    def __init__(self, pattern: Pattern, anchors: Anchors) -> None:
+        self.pattern, self.anchors = pattern, anchors
+        self.equivalence = anchors.snapshot.equivalence
+        self.bounds = Bounds()
+        self.exhausted = False
+        """Whether the last search ran out of budget."""
+        self._anchor: Goals = None
+        self._budget = 0
+        self._dead_ends: set[tuple[Vertex, Value]] = set()
+        """Where a vertex fails whatever else is mapped. Neighbouring anchors share many."""
+        self._unused = {vertex: Unused(vertex) for vertex in pattern.graph}
+        super().__init__(nx.DiGraph(), pattern.graph)
+        # networkx makes room for its own recursion, but leaves none for its caller or the hooks.
+        room = len(pattern.graph) + 700
+        if sys.getrecursionlimit() < room:
+            sys.setrecursionlimit(room)
 
-    def current(self) -> Match | None:
-        return assemble(self.pattern.rule, self.scope, self.steps, self.view, self.equivalence)
+    def mappings(
+        self, root: Vertex, value: Value, bounds: Bounds, budget: int = BUDGET
+    ) -> Iterator[Mapping]:
+        """Every mapping of the pattern that has `root` at `value`."""
+        if bounds.taken or bounds != self.bounds or len(self._dead_ends) > _MOST_DEAD_ENDS:
+            self._dead_ends.clear()
+        self._anchor, self.bounds, self._budget = (root, value, 0, None), bounds, budget
+        for mapping in self.subgraph_monomorphisms_iter():
+            self.conflict = ALL_LEVELS
+            yield mapping
 
-    def rank(self) -> list[int]:
-        absent = [int(output.matched not in self.bound) for output in self.pattern.outputs]
-        return absent + [self.bound.get(decision, 0) for decision in self.pattern.decisions]
+    def demand_better(self) -> None:
+        """From now on, yield only mappings with earlier alternatives than the latest one."""
+        self._cost_limit = self.cost
+        self._pairs_left = min(self._pairs_left, _BUDGET_TO_IMPROVE)
+        if not self.cost:
+            self.stop()
 
-    def options(self, goal: Goal) -> Sequence[Way]:
-        return self.ways.viable(goal)
-
-    def overlook(self, term: Term, tensor: Tensor) -> bool:
-        """Whether to go on although a name would stand for two things. Only near misses do."""
-        return False
+    def stop(self) -> None:
+        """Yield nothing more. With no level to blame, each gives up in turn."""
+        self.conflict = 0
 
     # networkx's hooks
 
-    def candidate_pairs_iter(self) -> Generator[tuple[Any, Any], None, None]:
-        if not self.alive:
+    def initialize(self) -> None:
+        self.G1.clear()
+        self.core_1, self.core_2 = {}, {}
+        self.forced: Goals = self._anchor
+        """Operands that have one candidate at most. They go first, to fail early."""
+        self.open: Goals = None
+        self.cost = 0
+        """Of the sides taken and the outputs left out. Less is better."""
+        self.conflict = 0
+        self.exhausted = False
+        self._cost_limit = None
+        self._pairs_left = self._budget
+        self._expanded: set[Value | Candidate] = set()
+        # Each entry of these holds for as long as its candidate is mapped.
+        self._captured: dict[Term, tuple[Any, Candidate]] = {}
+        self._sides: dict[object, tuple[int, Candidate]] = {}
+        self._owners: dict[Node, tuple[Vertex, Candidate]] = {}
+        self.state: Any = _State(self)
+
+    def candidate_pairs_iter(self) -> Generator[tuple[Any, Vertex], None, None]:
+        """The anchor, then the operands of what is mapped, then further outputs, then the rest."""
+        goal = self._next_goal()
+        if goal is None:
+            yield from self._closing_pairs()
             return
-        if self.undecided:
-            term, tensor = self.undecided[0]
-            yield from (((tensor, way), term) for way in self.options((term, tensor)))
-            return
-        for output in self.pattern.outputs:
-            if output.matched not in self.bound and (_ABSENT, output.matched) not in self.bound:
-                yield from (((t, None), output.matched) for t in self._places(output.matched))
-                if output.optional:
-                    yield _ABSENT, output.matched
+        vertex, value, reader_bit, _ = goal
+        level = len(self.core_1)
+        bit, blamed = 1 << level, 0
+        for candidate in self.candidates(vertex, value):
+            if not self._spend():
                 return
-        yield _FINISH, None
+            candidate.level, self.conflict = level, bit
+            yield candidate, vertex
+            if not self.conflict & bit:
+                return
+            blamed |= self.conflict
+        blamed &= bit - 1
+        if not blamed:
+            self._dead_ends.add((vertex, value))
+        self.conflict = blamed | reader_bit
 
-    def syntactic_feasibility(self, G1_node: Any, G2_node: Any) -> bool:
-        """Candidates follow the edges, so all that is left to check is the budget."""
-        self.fuel -= 1
-        if self.fuel < 0 or self.depth > _DEEPEST:
-            raise Exhausted
-        return True
-
-    def semantic_feasibility(self, G1_node: Any, G2_node: Any) -> bool:
-        """Ops, attributes and constants were checked when the candidate was made."""
-        return True
-
-    # The state
-
-    def _places(self, term: Term) -> Iterator[Tensor]:
-        """Where a further output may be: next to what is matched, or to a repeat of that."""
-        view, self.has_strayed = self.view, True
-        near = {step.term: step.tensor for step in self.steps if not _is_constant(step.term)}
-        tried = anchors.candidates(term, view, near)
-        yield from (tensor for tensor in tried if self.options((term, tensor)))
-        unique = {
-            vertex: tensor
-            for vertex, tensor in near.items()
-            if is_input(vertex)
-            or not view.is_pure(view.nodes[view.source(tensor)[0]])
-            or view.role(view.source(tensor)[0]) is Role.MERGE
-        }
-        further = sorted(set(anchors.candidates(term, view, unique)).difference(tried))
-        yield from (tensor for tensor in further if self.options((term, tensor)))
-
-    def take(self, candidate: Any, vertex: Any) -> bool:
-        """Add a candidate and all that it forces. False if that leads to a contradiction."""
-        if candidate is _FINISH:
-            self.core_1.update(dict.fromkeys(self.G2))
+    def syntactic_feasibility(self, G1_node: Any, G2_node: Vertex) -> bool:
+        """The op and its arity, the ops one level further up, and the edges to mapped vertices."""
+        if type(G1_node) is Unused:
             return True
-        if candidate is _ABSENT:
-            self.bound[_ABSENT, vertex] = True
-            return True
-        tensor, way = candidate
-        view, bound, agenda = self.view, self.bound, [(vertex, tensor)]
-        undecided = list(self.undecided)
-        if way is not None:
-            del undecided[0]
-            agenda = list(way.goals)
-            if not self._commit(vertex, tensor, way):
-                return False
-        for goal in agenda:
-            term, tensor = goal
-            earlier = bound.get(term)
-            if earlier is not None and not _is_constant(term):
-                if earlier == tensor:
-                    continue
-                is_same = self.equivalence.same(earlier, tensor)
-                if view.source(earlier) != view.source(tensor):
-                    self.compared[earlier, tensor] = is_same
-                    self.has_strayed |= is_same and not view.is_constant(view.source(tensor)[0])
-                if is_same:
-                    self.steps.append(Step(term, tensor, None))
-                elif not self.overlook(term, tensor):
-                    return False
-                continue
-            ways = self.options(goal)
-            if len(ways) > 1:
-                bound.setdefault(term, tensor)
-                undecided.append(goal)
-            elif ways and self._commit(term, tensor, ways[0]):
-                agenda += ways[0].goals
-            else:
-                return False
-        self.undecided = tuple(undecided)
-        return True
+        if not self.fits(G1_node, G2_node):
+            return False
+        self._expand(G1_node, G2_node)
+        return self._edges_agree(G1_node, G2_node)
 
-    def _commit(self, term: Term, tensor: Tensor, way: Way) -> bool:
-        bound = self.bound
-        bound.setdefault(term, tensor)
-        self.steps.append(Step(term, tensor, way))
-        if type(term) is Choice:
-            return bool(bound.setdefault(term.decision, way.side) == way.side)
-        for variable, value in way.captures:
-            if bound.setdefault((variable,), value) != value and not self.overlook(
-                variable, tensor
-            ):
+    def semantic_feasibility(self, G1_node: Any, G2_node: Vertex) -> bool:
+        """Attributes and constants, and that a name stands for one thing throughout."""
+        if type(G1_node) is Unused:
+            return True
+        if type(G2_node) is ChoiceVertex:
+            return self._may_take_side(G1_node, G2_node)
+        captures = self.captures(G1_node, G2_node)
+        if captures is None:
+            return False
+        G1_node.captures = captures
+        for variable, value in captures:
+            agrees = self._agrees(self._captured, variable, value, G1_node)
+            if not (agrees or self.overlook(G1_node, variable, G1_node.value)):
                 return False
-        if type(term) is Operation and not term.pure and way.nodes:
+        if type(G2_node) is OpVertex and not G2_node.term.pure and G1_node.nodes:
             # A stateful node is a value of its own, so two vertices cannot share it.
-            return bound.setdefault(way.nodes[0], term) is term or self.overlook(term, tensor)
+            is_own = self._agrees(self._owners, G1_node.nodes[0], G2_node, G1_node)
+            return is_own or self.overlook(G1_node, G2_node.term, G1_node.value)
         return True
 
+    # What the search for near misses does otherwise
 
-def _is_constant(term: Term) -> bool:
-    """Such a vertex is matched anew at each use, and may differ in dtype from one to the next."""
-    kind = type(term)
-    return kind is Literal or kind is Formula or (kind is Variable and term.type != TENSOR)
+    def candidates(self, vertex: Vertex, value: Value) -> Any:
+        return candidates(
+            vertex, value, self.pattern.operand_edges[vertex], self.bounds, self._admits
+        )
+
+    def fits(self, candidate: Candidate, vertex: Vertex) -> bool:
+        if type(vertex) is ChoiceVertex:
+            return True  # only sides that can fit are offered
+        if not vertex.fits(candidate.value):
+            return False
+        if candidate.nodes and not self.bounds.allow(candidate.nodes[0]):
+            return False
+        for edge in self.pattern.operand_edges[vertex][0]:
+            operand = candidate.operands[edge.port]
+            if operand is None or not self._admits(edge, operand):
+                return False
+        return True
+
+    def captures(self, candidate: Candidate, vertex: Vertex) -> Any:
+        return vertex.captures(candidate.value)
+
+    def is_forced(self, vertex: Vertex, value: Value) -> bool:
+        if type(vertex) is ChoiceVertex:
+            return vertex.sides == 1
+        return not (isinstance(vertex, OpVertex) and value.source.node.schema.commutative)
+
+    def places(self, output: PatternOutput) -> Iterator[Value]:
+        mapped = {v: c.value for v, c in self.core_2.items() if type(c) is not Unused}
+        others = {mapped[o.vertex].source for o in self.pattern.outputs if o.vertex in mapped}
+        self._pairs_left -= _COST_OF_A_CLIMB
+        for value in self.anchors.near(self.pattern, output.vertex, mapped, self.bounds.taken):
+            if value not in others:
+                yield value
+
+    def overlook(self, candidate: Candidate, term: Term, value: Value) -> bool:
+        """Whether to go on although `term` would stand for two things, one of them at `value`."""
+        return False
+
+    # The mapping
+
+    def add_pair(self, candidate: Candidate | Unused, vertex: Vertex) -> None:
+        core_1, core_2 = self.core_1, self.core_2
+        core_1[candidate], core_2[vertex] = vertex, candidate
+        if isinstance(candidate, Unused):
+            self.cost += self.pattern.absence_cost.get(vertex, 0)
+            if all(output.vertex in core_2 for output in self.pattern.outputs):
+                # Nothing is left to decide, so one step serves for all the other unused vertices.
+                for rest, unused in self._unused.items():
+                    if rest not in core_2:
+                        core_1[unused], core_2[rest] = rest, unused
+            return
+        if type(vertex) is ChoiceVertex and candidate.side:
+            self.cost += self._side_cost(candidate, vertex)
+        bit = 1 << candidate.level
+        for edge in reversed(self.pattern.operand_edges[vertex][candidate.side]):
+            operand, value = edge.operand, candidate.operands[edge.port]
+            if value is None or operand in core_2:
+                continue
+            if self.is_forced(operand, value):
+                self.forced = operand, value, bit, self.forced
+            else:
+                self.open = operand, value, bit, self.open
+
+    def _next_goal(self) -> Goals:
+        while goal := self.forced:
+            self.forced = goal[3]
+            if goal[0] not in self.core_2:
+                return goal
+        while goal := self.open:
+            self.open = goal[3]
+            if goal[0] not in self.core_2:
+                return goal
+        return None
+
+    def _closing_pairs(self) -> Iterator[tuple[Any, Vertex]]:
+        """With every operand mapped: the candidates for a further output, or else an unused vertex."""
+        output = next((o for o in self.pattern.outputs if o.vertex not in self.core_2), None)
+        if output is None:
+            vertex = next(vertex for vertex in self._unused if vertex not in self.core_2)
+            yield self._unused[vertex], vertex
+            return
+        level = len(self.core_1)
+        for candidate in self._output_candidates(output):
+            if not self._spend():
+                return
+            if type(candidate) is Candidate:
+                candidate.level = level
+            self.conflict = ALL_LEVELS
+            yield candidate, output.vertex
+            if not self.conflict >> level & 1:
+                return
+        self.conflict = ALL_LEVELS  # where it was looked for depends on all that is mapped
+
+    def _output_candidates(self, output: PatternOutput) -> Iterator[Any]:
+        for value in self.places(output):
+            yield from self.candidates(output.vertex, value)
+        if output.optional and self._is_affordable(self.pattern.absence_cost[output.vertex]):
+            yield self._unused[output.vertex]
+
+    def _spend(self) -> bool:
+        self._pairs_left -= 1
+        if self._pairs_left < 0 or len(self.core_1) > _DEEPEST:
+            self.exhausted = True
+            self.stop()
+        return not self.exhausted
+
+    # Edges
+
+    def _admits(self, edge: Edge, value: Value) -> bool:
+        if edge.ops is not None and value.source.node.op not in edge.ops:
+            return False
+        return (edge.operand, value) not in self._dead_ends
+
+    def _expand(self, candidate: Candidate, vertex: Vertex) -> None:
+        """Give the host graph the edges from a candidate's operands."""
+        host = candidate.host
+        if not candidate.operands or type(vertex) is ChoiceVertex or host in self._expanded:
+            return
+        self._expanded.add(host)
+        ports: dict[Value, tuple[int, ...]] = {}
+        for port, operand in enumerate(candidate.operands):
+            if operand:
+                ports[operand] = (*ports.get(operand, ()), port)
+        for operand in ports:
+            self.G1.add_edge(operand, host, ports=ports[operand])
+
+    def _edges_agree(self, candidate: Candidate, vertex: Vertex) -> bool:
+        """Whether the host has every edge that the pattern has between `vertex` and a mapped one."""
+        mapped = self.core_2
+        for edge in self.pattern.operand_edges[vertex][candidate.side]:
+            operand = candidate if edge.operand is vertex else mapped.get(edge.operand)
+            if operand is None:
+                continue
+            if isinstance(operand, Unused):
+                self.conflict = ALL_LEVELS
+                return False
+            if not self._has_edge(edge, operand, candidate, candidate):
+                self.conflict |= 1 << operand.level
+                return False
+        for edge in self.pattern.reader_edges[vertex]:
+            reader = mapped.get(edge.reader)
+            if reader is None or type(reader) is Unused or reader.side != edge.side:
+                continue
+            if not self._has_edge(edge, candidate, reader, candidate):
+                self.conflict |= 1 << reader.level
+                return False
+        return True
+
+    def _has_edge(self, edge: Edge, operand: Candidate, reader: Candidate, new: Candidate) -> bool:
+        """Where the edge is missing, one from a twin of the operand will do."""
+        if type(edge.reader) is ChoiceVertex:
+            read: Value | None = reader.value
+        else:
+            found = self.G1.get_edge_data(operand.value, reader.host)
+            if found and edge.port in found["ports"]:
+                return True
+            read = self._operand_at(reader, edge.port)
+        if read is None or self.equivalence.same(operand.value, read):
+            return True
+        return self.overlook(new, edge.operand.term, read)
+
+    def _operand_at(self, reader: Candidate, port: int) -> Value | None:
+        """None only in a near miss, where the node may lack the operand."""
+        edges = self.G1.pred.get(reader.host, {})
+        return next((value for value in edges if port in edges[value]["ports"]), None)
+
+    # Names
+
+    def _agrees(self, table: dict[Any, Any], key: Hashable, value: Any, new: Candidate) -> bool:
+        """Whether no mapped candidate has another value for `key`. If none has any, `new` sets it."""
+        entry = table.get(key)
+        if entry is None or (entry[1] is not new and entry[1] not in self.core_1):
+            table[key] = value, new
+            return True
+        if entry[0] == value:
+            return True
+        self.conflict |= 1 << entry[1].level
+        return False
+
+    def _may_take_side(self, candidate: Candidate, vertex: ChoiceVertex) -> bool:
+        if not self._agrees(self._sides, vertex.decision, candidate.side, candidate):
+            return False
+        if self._is_affordable(self._side_cost(candidate, vertex)):
+            return True
+        self.conflict = ALL_LEVELS
+        return False
+
+    def _side_cost(self, candidate: Candidate, vertex: ChoiceVertex) -> int:
+        """Of several choices with one decision, the first pays."""
+        is_first = self._sides[vertex.decision][1] is candidate
+        return candidate.side * self.pattern.side_cost[vertex.decision] if is_first else 0
+
+    def _is_affordable(self, more: int) -> bool:
+        return self._cost_limit is None or self.cost + more < self._cost_limit

@@ -1,81 +1,91 @@
 """Keeping a fusion in its loop and on its branches."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from fusedsl.graph.flow import Context, Flow, joined
-from fusedsl.graph.protocol import NewNode, Tensor
-from fusedsl.graph.schema import Role
-from fusedsl.graph.view import View
+from fusedsl.analysis.flow import TOP, Context, Flow, joined
+from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.schema import Role
 from fusedsl.matching.match import Match
-from fusedsl.matching.refusals import Code, Refused
+from fusedsl.matching.refusals import Code, Obstacle
 from fusedsl.rewriting.region import Region
 
 _LOOP_ROLES = (Role.ENTER, Role.EXIT, Role.NEXT_ITERATION, Role.LOOP_CONDITION)
 
 
-def check_frames(match: Match, region: Region, view: View, flow: Flow) -> None:
+def check_frames(match: Match, region: Region, flow: Flow) -> None:
     """The match's edges to the outside are in one frame, and loops within it are whole."""
     first, *others = match.outputs.values()
-    frames = flow.of_tensor(first).frames
-    edges = [(view.tensor_name(t), t[0], flow.of_tensor(t)) for t in (*others, *match.inputs)]
-    edges += [(name, name, flow.of_node[name]) for name in (*region.after, *region.awaited)]
-    for text, name, context in edges:
+    frames = flow.of_value(first).frames
+    edges = [(value.label, value.node, flow.of_value(value)) for value in (*others, *match.inputs)]
+    edges += [(n.name, n, flow.of_node[n]) for n in (*region.control_inputs, *region.awaited)]
+    for label, node, context in edges:
         if context.frames != frames:
-            reason = f"{text} and {view.tensor_name(first)} are in different loop frames"
-            raise Refused(Code.LOOP, reason, name)
+            reason = f"{label} and {first.label} are in different loop frames"
+            raise Obstacle(Code.LOOP, reason, node)
 
     loops = set()
-    for name in sorted(region.doomed):
-        if flow.loop_of.get(name, ()) != frames:
-            loops.add(flow.loop_of.get(name, ()))
-        elif _steers_loop(name, view):
-            reason = f"{view.describe(name)} steers a loop that the match does not hold whole"
-            raise Refused(Code.LOOP, reason, name)
+    for node in sorted(region.removed, key=lambda node: node.name):
+        if flow.loop_of.get(node, ()) != frames:
+            loops.add(flow.loop_of.get(node, ()))
+        elif node.schema.role in _LOOP_ROLES or node.forward_operands != node.operands:
+            reason = f"{node.label} steers a loop that the match does not hold whole"
+            raise Obstacle(Code.LOOP, reason, node)
     for loop in sorted(loops):
-        left = set(flow.members.get(loop, ())) - region.doomed
+        left = [node for node in flow.members.get(loop, ()) if node not in region.removed]
         if left or not loop:
-            name = min(left or region.doomed)
-            reason = f"the match holds only part of a loop: {view.describe(name)} is left out"
-            raise Refused(Code.LOOP, reason, name)
+            node = min(left or region.removed, key=lambda node: node.name)
+            reason = f"the match holds only part of a loop: {node.label} is left out"
+            raise Obstacle(Code.LOOP, reason, node)
 
 
-def _steers_loop(name: str, view: View) -> bool:
-    if view.role(name) is Role.MERGE:
-        return any(t and view.role(t[0]) is Role.NEXT_ITERATION for t in view.nodes[name].inputs)
-    return view.role(name) in _LOOP_ROLES
+def anchor_constants(
+    nodes: Sequence[Node],
+    answers: Sequence[Node],
+    main: Node,
+    match: Match,
+    region: Region,
+    flow: Flow,
+) -> None:
+    """A node without inputs needs a control edge to put it in a loop's frame, or on a branch.
 
-
-def anchor_constants(nodes: Sequence[NewNode], match: Match, region: Region, flow: Flow) -> None:
-    """In a loop, a node without inputs needs a control edge that puts it in the frame."""
-    if not flow.of_tensor(next(iter(match.outputs.values()))).frames:
-        return
-    anchors = region.after or tuple(name for name, _ in match.inputs[:1])
-    for node in nodes:
-        if not any(node.inputs):
-            node.after = anchors
+    `answers` replace readers of a shape, which only ran where the match did.
+    """
+    context = flow.of_value(next(iter(match.outputs.values())))
+    if context.frames:
+        anchors = region.control_inputs or tuple(value.node for value in match.inputs[:1])
+        for node in nodes:
+            if not any(node.inputs):
+                node.control_inputs = anchors
+    if context != TOP:
+        for node in answers:
+            node.control_inputs = (main,)
 
 
 def check_branches(
-    nodes: Sequence[NewNode], heir: str, match: Match, region: Region, view: View, flow: Flow
+    nodes: Sequence[Node],
+    main: Node,
+    successors: Mapping[Value, Value],
+    namesakes: Mapping[Node, Node],
+    region: Region,
+    flow: Flow,
 ) -> None:
     """Each output has a value on exactly the branches where it had one."""
-    new: dict[str, Context] = {}
+    new: dict[Node, Context] = {}
     for node in nodes:
-        data = (new.get(t[0]) or flow.of_tensor(t) for t in node.inputs if t)
-        new[node.name] = joined([*data, *(flow.of_node[name] for name in node.after)])
+        data = (new.get(value.node) or flow.of_value(value) for value in node.operands)
+        controls = (new.get(each) or flow.of_node.get(each, TOP) for each in node.control_inputs)
+        new[node] = joined([*data, *controls])
+    for old, successor in successors.items():
+        _compare(old.node, flow.of_value(old), new[successor.node])
+    for node in region.awaited:
+        _compare(node, flow.of_node[node], new[namesakes.get(node, main)])
 
-    def compare(name: str, old: Context, now: Context) -> None:
-        if now.frames != old.frames:
-            raise Refused(Code.LOOP, f"{name} would move to another loop frame", name)
-        for branch in sorted(now.branches ^ old.branches):
-            change = "come to" if branch in now.branches else "no longer"
-            predicate = view.tensor_name(branch.predicate)
-            raise Refused(
-                Code.BRANCH, f"{name} would {change} depend on the branch at {predicate}", name
-            )
 
-    outputs: Sequence[Tensor] = list(match.outputs.values())
-    for tensor in outputs:
-        compare(tensor[0], flow.of_tensor(tensor), new[tensor[0]])
-    for name in region.awaited:
-        compare(name, flow.of_node[name], new.get(name) or new[heir])
+def _compare(node: Node, old: Context, new: Context) -> None:
+    if new.frames != old.frames:
+        raise Obstacle(Code.LOOP, f"{node.name} would move to another loop frame", node)
+    if changed := new.branches ^ old.branches:
+        branch = min(changed, key=lambda branch: (branch.predicate.label, branch.side))
+        change = "come to" if branch in new.branches else "no longer"
+        reason = f"{node.name} would {change} depend on the branch at {branch.predicate.label}"
+        raise Obstacle(Code.BRANCH, reason, node)

@@ -1,85 +1,81 @@
 """Finding the fusions that would make a cycle, alone or together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import networkx as nx
 
-from fusedsl.graph.order import postorder
-from fusedsl.graph.view import View
-from fusedsl.matching.refusals import Code, Refused
+from fusedsl.ir.graph import Node
+from fusedsl.ir.order import postorder
+from fusedsl.matching.refusals import Code, Obstacle
 from fusedsl.rewriting.plan import Plan
-
-
-def may_reorder(plan: Plan) -> bool:
-    """False for most plans: with one way out, a fusion only shortens paths that were there."""
-    exits = {name for name, _ in plan.match.outputs.values()}.union(plan.region.awaited)
-    return len(exits) > 1 or plan.region.has_loose_ends
 
 
 class _Rewired:
     """The graph's dependencies as they would be with some plans carried out."""
 
-    def __init__(self, view: View) -> None:
-        self._view = view
-        self._new: dict[str, list[str]] = {}
+    def __init__(self) -> None:
+        self._heirs: dict[Node, list[Node]] = {}
 
-    def add(self, plan: Plan) -> list[str]:
-        # Whatever waited for a removed node will wait for the fused one.
-        changes = {name: [plan.main.name] for name in plan.region.doomed}
-        for node in plan.nodes:
-            changes[node.name] = [tensor[0] for tensor in node.inputs if tensor] + list(node.after)
-        self._new.update(changes)
-        return list(changes)
+    def add(self, plan: Plan) -> None:
+        """Whatever needed a removed node will need those that take its place."""
+        for node in plan.region.removed:
+            new = (plan.successors[v].node for v in node.results if v in plan.successors)
+            self._heirs[node] = [plan.namesakes.get(node, plan.main), *new]
 
-    def remove(self, names: Sequence[str]) -> None:
-        for name in names:
-            del self._new[name]
+    def remove(self, plan: Plan) -> None:
+        for node in plan.region.removed:
+            del self._heirs[node]
 
-    def needs(self, name: str) -> list[str]:
-        if name in self._new:
-            return self._new[name]
-        return self._view.needs(self._view.nodes[name])
+    def needs(self, node: Node) -> list[Node]:
+        return self._heirs.get(node) or node.predecessors
 
 
-def cyclic_plans(plans: Sequence[Plan], view: View) -> Iterator[tuple[Plan, Refused]]:
-    """Earlier plans have priority. The usual case, no cycle at all, takes one linear pass."""
-    if not any(map(may_reorder, plans)):
+def cyclic_plans(
+    plans: Sequence[Plan], priority: Callable[[Plan], Any]
+) -> Iterator[tuple[Plan, Obstacle]]:
+    """Of plans that make a cycle together, the last by `priority` is given up.
+
+    The usual case, no cycle at all, takes one linear pass.
+    """
+    starts: list[Node] = [node for plan in plans if plan.may_reorder for node in plan.nodes]
+    if not starts:
         return
-    everything = _Rewired(view)
+    everything = _Rewired()
     for plan in plans:
         everything.add(plan)
-    starts = [node.name for plan in plans if may_reorder(plan) for node in plan.nodes]
     order = postorder(starts, everything.needs)
-    position = {name: index for index, name in enumerate(order)}
-    if all(position[need] < position[name] for name in order for need in everything.needs(name)):
+    position = {node: index for index, node in enumerate(order)}
+    if all(position[need] < position[node] for node in order for need in everything.needs(node)):
         return
 
-    graph: nx.DiGraph[str] = nx.DiGraph((n, need) for n in order for need in everything.needs(n))
+    graph = _as_networkx(order, everything.needs)
     looped = set(nx.nodes_with_selfloops(graph))
+    plan_of: dict[Node, Plan] = {node: plan for plan in plans for node in plan.nodes}
     for component in nx.strongly_connected_components(graph):
         if len(component) > 1 or component & looped:
-            involved = [p for p in plans if any(node.name in component for node in p.nodes)]
-            yield from _one_by_one(involved, component, view)
+            involved = {plan_of[node] for node in component if node in plan_of}
+            yield from _one_by_one(sorted(involved, key=priority), component)
 
 
-def _one_by_one(
-    plans: Sequence[Plan], component: set[str], view: View
-) -> Iterator[tuple[Plan, Refused]]:
-    within = component.union(*(p.region.doomed | {n.name for n in p.nodes} for p in plans))
-    rewired = _Rewired(view)
+def _one_by_one(plans: Sequence[Plan], component: set[Node]) -> Iterator[tuple[Plan, Obstacle]]:
+    within = component.union(*(plan.region.removed for plan in plans), *(p.nodes for p in plans))
+    rewired = _Rewired()
+
+    def needs(node: Node) -> list[Node]:
+        return [need for need in rewired.needs(node) if need in within]
+
     for plan in plans:
-        changed = rewired.add(plan)
-
-        def needs(name: str) -> list[str]:
-            return [need for need in rewired.needs(name) if need in within]
-
-        reached = postorder((node.name for node in plan.nodes), needs)
-        graph: nx.DiGraph[str] = nx.DiGraph(
-            (name, need) for name in reached for need in needs(name)
-        )
+        rewired.add(plan)
+        graph = _as_networkx(postorder(plan.nodes, needs), needs)
         if not nx.is_directed_acyclic_graph(graph):
-            rewired.remove(changed)
-            cycle = [name for name, *_ in nx.find_cycle(graph)]
-            via = min((name for name in cycle if name not in changed), default=plan.main.name)
-            reason = f"the fused node would depend on its own result, through {via}"
-            yield plan, Refused(Code.CYCLE, reason, via if via in view.nodes else "")
+            rewired.remove(plan)
+            own = {*plan.region.removed, *plan.nodes}
+            others = [node for node, *_ in nx.find_cycle(graph) if node not in own]
+            via = min(others, key=lambda node: node.name, default=plan.main)
+            reason = f"the fused node would depend on its own result, through {via.name}"
+            yield plan, Obstacle(Code.CYCLE, reason, via.body.nodes.get(via.name))
+
+
+def _as_networkx(nodes: Iterable[Node], needs: Callable[[Node], list[Node]]) -> "nx.DiGraph[Node]":
+    return nx.DiGraph((node, need) for node in nodes for need in needs(node))

@@ -1,77 +1,53 @@
-"""Turning the chosen plans into edits: sweep up what nothing needs, and keep the nodes sorted."""
+"""Turning the chosen plans into edits: name the new nodes, and sweep up what nothing needs."""
 
-from collections import Counter
 from collections.abc import Sequence
 
-from fusedsl.graph.order import postorder
-from fusedsl.graph.protocol import Edit, heirs_of, inherited
-from fusedsl.graph.view import View
-from fusedsl.rewriting.cycles import may_reorder
+from fusedsl.ir.graph import Edit, Node
+from fusedsl.ir.names import fresh_name
 from fusedsl.rewriting.plan import Plan
 
 
-def make_edits(plans: Sequence[Plan], view: View) -> tuple[list[Edit], list[str]]:
-    """The edits, and the names of all nodes in their new order."""
-    unneeded = _unneeded(plans, view)
+def make_edits(plans: Sequence[Plan], taken: set[str]) -> list[Edit]:
+    """`taken` holds every name in the model, and gains the new ones."""
+    sweeper = _Sweeper(plans)
     edits = []
     for plan in plans:
-        swept = unneeded & plan.region.spare
-        unneeded -= swept
-        removed = tuple(sorted(plan.region.doomed | swept))
-        edits.append(Edit(removed, plan.nodes, tuple(plan.match.outputs.values()), plan.main.name))
-    heirs = heirs_of(edits)
-    for plan in plans:
+        named = set(plan.namesakes.values())
         for node in plan.nodes:
-            node.after = node.after and inherited(node.after, heirs)
-    return edits, _order(edits, heirs, view, resort=any(map(may_reorder, plans)))
+            if node not in named:
+                node.name = fresh_name(node.name, taken)
+        removed = [*plan.region.removed, *sweeper.freed_by(plan)]
+        edits.append(Edit(removed, plan.nodes, plan.successors, plan.main))
+    return edits
 
 
-def _unneeded(plans: Sequence[Plan], view: View) -> set[str]:
-    """Judged for all plans at once, since several may share a constant."""
-    doomed = {name for plan in plans for name in plan.region.doomed}
-    spare = {name for plan in plans for name in plan.region.spare}
-    new = [node for plan in plans for node in plan.nodes]
-    needed = {tensor[0] for node in new for tensor in node.inputs if tensor}
-    needed.update((name for node in new for name in node.after), view.outputs)
-    uses: Counter[str] = Counter()
-    for name in spare - needed:
-        for reader in (*view.readers[name], *view.followers.get(name, ())):
-            if reader.name not in doomed:
-                uses[name] += 1
-    unneeded = [name for name in spare - needed if not uses[name]]
-    for name in unneeded:
-        for source in view.needs(view.nodes[name]):
-            uses[source] -= 1
-            if not uses[source] and source in spare and source not in needed:
-                unneeded.append(source)
-    return set(unneeded)
+class _Sweeper:
+    """Finds the constants, Identity nodes, twins and shared nodes that only removed nodes needed.
 
+    It judges for all plans at once, since several may share a helper.
+    """
 
-def _order(edits: Sequence[Edit], heirs: dict[str, str], view: View, resort: bool) -> list[str]:
-    places = {edit.outputs[0][0]: [node.name for node in edit.added] for edit in edits}
-    removed = {name for edit in edits for name in edit.removed}
-    order: list[str] = []
-    for name in view.nodes:
-        if name not in removed:
-            order.append(name)
-        elif name in places:
-            order += places[name]
-    if not resort or not _is_sorted(view):
-        return order
-    new = {node.name: node for edit in edits for node in edit.added}
+    def __init__(self, plans: Sequence[Plan]) -> None:
+        self._removed = {node for plan in plans for node in plan.region.removed}
+        self._needed = {value.node for plan in plans for value in plan.match.inputs}
+        self._needed.update(n for plan in plans for new in plan.nodes for n in new.predecessors)
+        self._users: dict[Node, set[Node]] = {}
 
-    def needs(name: str) -> Sequence[str]:
-        if name in new:
-            return [tensor[0] for tensor in new[name].inputs if tensor] + list(new[name].after)
-        return [heirs.get(need, need) for need in view.needs(view.nodes[name])]
+    def freed_by(self, plan: Plan) -> list[Node]:
+        gone = [node for node in plan.match.operations if node in plan.region.removed]
+        count = len(gone)
+        for node in gone:
+            for source in (value.node for value in node.operands):
+                if source not in self._removed and self._is_freed(source, node):
+                    self._removed.add(source)
+                    gone.append(source)
+        return gone[count:]
 
-    return postorder(order, needs)
-
-
-def _is_sorted(view: View) -> bool:
-    seen: set[str] = set()
-    for node in view.nodes.values():
-        if not seen.issuperset(view.needs(node)):
+    def _is_freed(self, node: Node, lost_user: Node) -> bool:
+        if node in self._needed or not node.is_pure or any(v.is_output for v in node.results):
             return False
-        seen.add(node.name)
-    return True
+        if node not in self._users:
+            users = (*node.readers, *(node.control_readers or ()))
+            self._users[node] = {user for user in users if user not in self._removed}
+        self._users[node].discard(lost_user)
+        return not self._users[node]

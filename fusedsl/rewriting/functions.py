@@ -2,121 +2,132 @@
 
 from collections.abc import Iterable, Sequence
 
-from fusedsl.graph.order import fresh_name, postorder
-from fusedsl.graph.protocol import Facts, Function, NewNode, Node, Tensor, argument_name
-from fusedsl.graph.schema import OpSchema, Port, Role
-from fusedsl.graph.view import View
-from fusedsl.language.terms import Operation
+from fusedsl.analysis.snapshot import Snapshot
+from fusedsl.ir.facts import Facts
+from fusedsl.ir.graph import Barrier, Body, BuiltNode, Node, Value
+from fusedsl.ir.names import fresh_name
+from fusedsl.ir.order import postorder
+from fusedsl.ir.schema import OpSchema, Port, Role
 from fusedsl.matching.match import Match
-from fusedsl.matching.refusals import Code, Refused
-from fusedsl.rewriting.builder import INSIDE, Builder, Built
+from fusedsl.matching.refusals import Code, Obstacle
+from fusedsl.rewriting.builder import INSIDE, Builder, new_function
+from fusedsl.rewriting.plumbing import helpers_of
 from fusedsl.rewriting.region import Region
 
 
 def attach_bodies(builder: Builder) -> bool:
-    """Give each fused node its function. False if some op has no body."""
-    for term, (node, operands) in builder.made.items():
-        if not (isinstance(term, Operation) and term.declared):
+    """Give each fused node its implementation. False if some op has no body."""
+    for term, node in builder.made.items():
+        if not term.declared:
             continue
         if term.declared.body is None:
             return False
         inner, results = builder.expand(term)
         if not attach_bodies(inner):
             return False
-        for port, facts, result in zip(node.schema.outputs, node.outputs, results, strict=True):
-            if facts.dtype not in (None, result.dtype):
+        for port, value, result in zip(node.schema.outputs, node.outputs, results, strict=True):
+            if value.stated.dtype not in (None, result.dtype):
                 reason = f"the body of {node.schema.name} gives {result.dtype} for `{port.name}`"
-                raise Refused(Code.DTYPE, f"{reason}, not {facts.dtype}", span=term.span)
-        both = zip(node.outputs, results, strict=True)
-        node.outputs = tuple(Facts(result.dtype, facts.shape) for facts, result in both)
-        _refuse_references(each.schema for each in inner.nodes)
+                raise Obstacle(Code.DTYPE, f"{reason}, not {value.dtype}", span=term.span)
+            value.stated = Facts(result.dtype)
         _anchor_loop_constants(inner.nodes)
-        arguments = tuple(Facts(operand.dtype) for operand in operands if operand)
-        node.function = Function(
-            arguments, tuple(inner.nodes), (), tuple(r.tensor for r in results)
-        )
-        _require_dtypes(node)
+        _implement(node, inner.body, inner.nodes, results)
     return True
 
 
-def _anchor_loop_constants(nodes: Sequence[NewNode]) -> None:
+def _anchor_loop_constants(nodes: Sequence[Node]) -> None:
     """A constant joins a loop's frame by waiting for another operand of the op that reads it."""
-    depth: dict[str, int] = {}
-    constants = {node.name: node for node in nodes if node.values is not None}
+    depth: dict[Node, int] = {}
     for node in nodes:
-        sources = [tensor[0] for tensor in node.inputs if tensor]
-        deepest = max(sources, key=lambda name: depth.get(name, 0), default="")
+        sources = [value.node for value in node.operands]
+        deepest = max(sources, key=lambda source: depth.get(source, 0), default=node)
         if depth.get(deepest):
-            for name in constants.keys() & sources:
-                constants[name].after = (deepest,)
+            for constant in (source for source in sources if source.is_constant):
+                constant.control_inputs = (deepest,)
         step = {Role.ENTER: 1, Role.EXIT: -1}.get(node.schema.role, 0)
-        depth[node.name] = depth.get(deepest, 0) + step
+        depth[node] = depth.get(deepest, 0) + step
 
 
 def wrap_match(
-    match: Match, region: Region, view: View, fused: NewNode, results: Sequence[Built]
-) -> NewNode:
+    match: Match, region: Region, snapshot: Snapshot, fused: BuiltNode, results: Sequence[Value]
+) -> BuiltNode:
     """One node, in place of the whole replacement, whose function holds the matched nodes."""
-    inside = (region.doomed | region.spare) - {name for name, _ in match.inputs}
+    inside = {*region.removed, *region.shared, *helpers_of(match)}
+    inside -= {value.node for value in match.inputs}
     outputs = list(match.outputs.values())
 
-    def sources(name: str) -> list[str]:
-        node = view.nodes[name]
-        return [n for n in (*(t[0] for t in node.inputs if t), *node.after) if n in inside]
+    def inner_predecessors(node: Node) -> list[Node]:
+        before = [*(value.node for value in node.operands), *node.control_inputs]
+        return [each for each in before if each in inside]
 
-    nodes = [view.nodes[name] for name in postorder((name for name, _ in outputs), sources)]
-    _refuse_references(view.schemas[node.op] for node in nodes)
-    read = [t for node in nodes for t in node.inputs if t and t[0] not in inside]
+    def argument_for(value: Value) -> Value:
+        twins = (each for each in match.inputs if snapshot.equivalence.same(each, value))
+        return value if value in match.inputs else next(twins, value)
+
+    nodes = postorder((value.node for value in outputs), inner_predecessors)
+    read = {v: argument_for(v) for node in nodes for v in node.operands if v.node not in inside}
     # Where the replacement is just the fused node, the call can keep that node's very ports.
-    as_built = {*read} <= {*fused.inputs} <= {None, *match.inputs} and (
-        [result.tensor for result in results] == [(fused.name, i) for i in range(len(results))]
+    keeps_ports = {*read.values()} <= {*fused.inputs} <= {None, *match.inputs}
+    keeps_ports &= list(results) == fused.outputs[: len(results)]
+    inputs = fused.inputs if keeps_ports else (*dict.fromkeys([*match.inputs, *read.values()]),)
+    schema = fused.schema if keeps_ports else _with_ports(fused.schema, len(inputs), match.outputs)
+    call = BuiltNode(fused.body, fused.name, schema, inputs, fused.attributes)
+    call.state_results([Facts(value.dtype) for value in outputs])
+    if not keeps_ports:
+        call.bar(Barrier.OWN_PORTS)
+
+    function = new_function(call, call.operands)
+    copies = {node: _copy(node, function) for node in nodes}
+
+    def inner(value: Value) -> Value:
+        if value.node in copies:
+            return copies[value.node].output(value.port)
+        return function.parameters[call.operands.index(read[value])]
+
+    for node, copy in copies.items():
+        copy.inputs = tuple(value and inner(value) for value in node.inputs)
+        copy.control_inputs = tuple(copies[each] for each in node.control_inputs if each in copies)
+    _implement(call, function, list(copies.values()), [inner(value) for value in outputs])
+    call.wraps_match = True
+    return call
+
+
+def _with_ports(schema: OpSchema, input_count: int, output_names: Iterable[str]) -> OpSchema:
+    inputs = tuple(Port(f"input_{index}") for index in range(input_count))
+    outputs = tuple(map(Port, output_names))
+    return OpSchema(
+        schema.name, inputs, outputs, schema.attributes, declared=True, domain=schema.domain
     )
-    inputs = fused.inputs if as_built else tuple(dict.fromkeys([*match.inputs, *read]))
-    arguments = [tensor for tensor in inputs if tensor]
-
-    # Names by position make the functions of equal matches equal.
-    taken = {argument_name(index) for index in range(len(arguments))}
-    names = {node.name: fresh_name(INSIDE + node.op.rpartition(":")[2], taken) for node in nodes}
-
-    def inner(tensor: Tensor) -> Tensor:
-        if tensor[0] in names:
-            return names[tensor[0]], tensor[1]
-        return argument_name(arguments.index(tensor)), 0
-
-    def copy(node: Node) -> Node:
-        after = tuple(names[name] for name in node.after if name in names)
-        return Node(names[node.name], node.op, tuple(t and inner(t) for t in node.inputs), after)
-
-    function = Function(
-        tuple(Facts(view.dtype(tensor)) for tensor in arguments),
-        (),
-        tuple((node.name, copy(node)) for node in nodes),
-        tuple(map(inner, outputs)),
-    )
-    schema = fused.schema
-    if not as_built:
-        ports = [Port(name) for name in map(argument_name, range(len(inputs)))]
-        schema = OpSchema(
-            *(schema.name, tuple(ports), tuple(map(Port, match.outputs)), schema.attributes),
-            declared=True,
-            domain=schema.domain,
-        )
-    facts = tuple(Facts(view.dtype(tensor), view.facts(tensor).shape) for tensor in outputs)
-    node = NewNode(fused.name, schema, inputs, fused.attributes, facts, function=function)
-    node.is_opaque = not as_built
-    _require_dtypes(node)
-    return node
 
 
-def _refuse_references(schemas: Iterable[OpSchema]) -> None:
-    for schema in schemas:
+def _copy(node: Node, function: Body) -> Node:
+    """Named by its op alone, which makes the functions of equal matches equal."""
+    name = INSIDE + node.schema.name.rpartition(":")[2]
+    if not isinstance(node, BuiltNode):
+        original = Node(function, name, node.schema, node.origin)
+        original.stated_count = node.stated_count
+        return original
+    copy = BuiltNode(function, name, node.schema, (), node.attributes, node.elements)
+    copy.state_results([value.stated for value in node.outputs])
+    copy.operand_dtype, copy.implementation = node.operand_dtype, node.implementation
+    return copy
+
+
+def _implement(
+    call: BuiltNode, function: Body, nodes: Sequence[Node], results: Sequence[Value]
+) -> None:
+    for schema in (node.schema for node in nodes):
         if any(port.mutable for port in schema.inputs + schema.outputs):
             reason = f"{schema.name} works on a reference to a variable, and a function cannot"
-            raise Refused(Code.DTYPE, reason)
-
-
-def _require_dtypes(node: NewNode) -> None:
-    assert node.function is not None
-    if not all(facts.dtype for facts in (*node.function.arguments, *node.outputs)):
-        reason = f"a runnable {node.schema.name} needs the dtypes of its inputs and outputs"
-        raise Refused(Code.UNKNOWN_FACT, f"{reason}, and not all are known")
+            raise Obstacle(Code.DTYPE, reason)
+    if not all(value.dtype for value in (*function.parameters, *call.outputs)):
+        reason = f"a runnable {call.schema.name} needs the dtypes of its inputs and outputs"
+        raise Obstacle(Code.UNKNOWN_FACT, f"{reason}, and not all are known")
+    parameters = [value.node for value in function.parameters]
+    taken = {node.name for node in parameters}
+    for node in nodes:
+        node.name = fresh_name(node.name, taken)
+    function.link([*parameters, *nodes])
+    for value in results:
+        function.add_result(value)
+    call.implementation = function

@@ -1,102 +1,116 @@
-"""The record of one graph's rounds, from which the report keeps what is worth telling."""
+"""The record of one body's rounds, from which the report keeps what is worth telling."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from fusedsl.graph.numbers import shortest
-from fusedsl.graph.protocol import Edit, Tensor
-from fusedsl.graph.view import View
+from fusedsl.ir.graph import Edit, Node, Value
+from fusedsl.ir.numbers import shortest
+from fusedsl.ir.schema import is_private
+from fusedsl.language.rules import Rule
+from fusedsl.matching.match import Match
 from fusedsl.matching.refusals import GUARD_CODES, Refusal
-from fusedsl.rewriting.plan import Plan
 from fusedsl.rewriting.results import Fusion
 
 
 @dataclass(frozen=True, slots=True)
-class Done:
+class AppliedFusion:
     fusion: Fusion
     edit: Edit
-    plan: Plan | None
-    """Kept only on request: it holds on to the graph as it was."""
+    matched: Collection[Node]
 
 
 class Ledger:
-    def __init__(self, label: str | None, original: View | None) -> None:
-        """With `original`, the graph before fusing, the plans are kept too."""
+    def __init__(self, label: str | None) -> None:
         self.label = label
-        self.done: list[Done] = []
-        self.original = original
+        self.applied: list[AppliedFusion] = []
+        self.unmatched_scopes: list[tuple[Rule, str]] = []
+        """Scopes that a rule names, and in which no rule's wiring matched at first."""
         self._refusals: dict[tuple[str, str], Refusal] = {}
         self._fused: set[tuple[str, str]] = set()
         self._fused_scopes: set[str] = set()
-        self._taken: dict[str, str] = {}
-        """For each node that a fusion took, the op that it became part of."""
+        self._taken: set[str] = set()
 
     def refuse(self, refusals: Iterable[Refusal]) -> None:
         """The first reason stands: later rounds see a graph that the user does not know."""
-        for refusal in sorted(refusals, key=lambda refusal: -refusal.closeness):
+        for refusal in sorted(refusals, key=lambda r: (-r.closeness, r.obstacle.reason)):
             self._refusals.setdefault((refusal.rule, refusal.where), refusal)
 
-    def record(self, plan: Plan, edit: Edit, view: View) -> None:
-        match, node = plan.match, plan.main
-        new = {added.name for added in plan.nodes} - {name for name, _ in edit.outputs}
+    def unexplained_scopes(self) -> list[tuple[Rule, str]]:
+        return [(rule, path) for rule, path in self.unmatched_scopes if not self.has_fused(path)]
 
-        def name(tensor: Tensor | None) -> str:
-            if tensor is None:
-                return ""
-            return f"{tensor[0]}:{tensor[1]}" if tensor[0] in new else view.tensor_name(tensor)
+    def explain_scope(self, refusal: Refusal) -> None:
+        """Give the reason for one of `unmatched_scopes`, in place of any from a later round."""
+        self._refusals[refusal.rule, refusal.where] = refusal
 
+    def record(self, match: Match, edit: Edit) -> None:
+        node = edit.heir
         known = node.schema.attributes
         fusion = Fusion(
-            *(match.rule.name, node.schema.name, node.name, self.label, match.scope),
-            inputs=tuple(map(name, node.inputs)),
-            outputs=tuple(map(name, edit.outputs)),
+            rule=match.rule.name,
+            op=node.schema.name,
+            node=node.name,
+            function=self.label,
+            scope=match.scope,
+            inputs=tuple(map(_label, node.inputs)),
+            outputs=tuple(map(_label, match.outputs.values())),
             attrs={
-                k: _tidy(node.attributes[k])
-                for k in known
-                if k in node.attributes and not known[k].derived
+                name: _tidy(node.attributes[name])
+                for name in known
+                if name in node.attributes and not known[name].derived and not is_private(name)
             },
-            replaced=tuple(name for name in edit.removed if not view.nodes[name].implicit),
+            replaced=tuple(sorted(each.name for each in edit.removed if not each.implicit)),
         )
-        self.done.append(Done(fusion, edit, plan if self.original else None))
+        self.applied.append(AppliedFusion(fusion, edit, match.operations))
         self._fused.add((match.rule.name, match.where))
-        self._taken.update(dict.fromkeys(match.operations, match.rule.op))
+        self._taken.update(each.name for each in match.operations)
         if match.scope:
             self._fused_scopes.add(match.scope)
 
     def has_fused(self, scope: str) -> bool:
         return scope in self._fused_scopes
 
-    def has_taken(self, name: str) -> bool:
-        return name in self._taken
+    def has_taken(self, node: Node) -> bool:
+        """By name, so that it also answers for the nodes of another reading of the model."""
+        return node.name in self._taken
 
-    def refusals(self, *, everything: bool = False) -> Iterator[Refusal]:
+    def all_refusals(self) -> list[Refusal]:
+        """Every place where a rule was refused, and has not fused since."""
+        ordered = sorted(self._refusals.values(), key=lambda r: (r.where, -r.closeness, r.rule))
+        # A pattern with a symmetry meets the same nodes from several anchors.
+        distinct = {(r.rule, frozenset(r.nodes) or r.where): r for r in reversed(ordered)}
+        kept = {id(refusal) for refusal in distinct.values()}
+        return [r for r in ordered if id(r) in kept and (r.rule, r.where) not in self._fused]
+
+    def refusals(self) -> Iterator[Refusal]:
         """Those that still matter. A scope keeps only the rule that came closest."""
-        scopes: set[str] = set()
+        told_scopes: set[str] = set()
         by_size = sorted(self._refusals.values(), key=lambda refusal: len(refusal.nodes))
         largest = {(node, r.code): r.nodes for r in by_size for node in r.nodes}
+        unsafe = {r.where for r in by_size if r.code not in GUARD_CODES}
 
         def is_part(refusal: Refusal) -> bool:
             """Of a larger match that was refused for the same kind of reason."""
-            return any(refusal.nodes < largest[node, refusal.code] for node in refusal.nodes)
+            nodes = refusal.nodes
+            wholes = (largest[node, refusal.code] for node in nodes)
+            return any(len(w) > len(nodes) and all(n in w for n in nodes) for w in wholes)
 
-        unsafe = {r.where for r in self._refusals.values() if r.code not in GUARD_CODES}
-        for refusal in sorted(
-            self._refusals.values(), key=lambda r: (r.where, -r.closeness, r.rule)
-        ):
-            if everything:
-                yield from [refusal] * ((refusal.rule, refusal.where) not in self._fused)
-            elif refusal.in_scope:
-                if refusal.where not in scopes and not self.has_fused(refusal.where):
-                    scopes.add(refusal.where)
+        for refusal in self.all_refusals():
+            if refusal.in_scope:
+                if refusal.where not in told_scopes and not self.has_fused(refusal.where):
+                    told_scopes.add(refusal.where)
                     yield refusal
             elif refusal.code in GUARD_CODES:
                 # No news where another rule has fused those nodes, or came closer to it.
                 taken = sum(map(self.has_taken, refusal.nodes))
                 if 2 * taken <= len(refusal.nodes) and refusal.where not in unsafe:
                     yield refusal
-            elif (refusal.rule, refusal.where) not in self._fused and not is_part(refusal):
+            elif not is_part(refusal):
                 yield refusal
+
+
+def _label(value: Value | None) -> str:
+    return value.label if value else ""
 
 
 def _tidy(value: Any) -> Any:

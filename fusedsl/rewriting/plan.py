@@ -1,112 +1,125 @@
-"""One match's replacement: built, named, wired in, and checked."""
+"""One match's replacement: built, wired in, and checked, but not yet part of the body."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from fusedsl.graph.flow import Flow
-from fusedsl.graph.order import fresh_name
-from fusedsl.graph.protocol import Facts, NewNode, Tensor
-from fusedsl.graph.view import View
-from fusedsl.language.terms import Term
+from fusedsl.analysis.snapshot import Snapshot
+from fusedsl.ir.facts import Facts
+from fusedsl.ir.graph import BuiltNode, Node, Value
 from fusedsl.matching.match import Match
-from fusedsl.matching.refusals import Code, Refused
+from fusedsl.matching.refusals import Code, Obstacle
 from fusedsl.rewriting import contexts, functions
-from fusedsl.rewriting.builder import Builder, Built
+from fusedsl.rewriting.builder import Builder
 from fusedsl.rewriting.region import Region
+from fusedsl.rewriting.sharing import known_answer
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Plan:
     match: Match
     region: Region
-    nodes: tuple[NewNode, ...]
-    main: NewNode
+    nodes: Sequence[BuiltNode]
+    main: BuiltNode
     """The fused node."""
+    successors: Mapping[Value, Value]
+    namesakes: Mapping[Node, BuiltNode]
+    """For each removed node whose name lives on, the new node that has it."""
+
+    @property
+    def may_reorder(self) -> bool:
+        """False for most plans: with one way out, a fusion only shortens paths that were there."""
+        exits = {value.node for value in self.successors}.union(self.region.awaited)
+        return len(exits) > 1 or self.region.has_loose_ends
 
 
-def make_plan(
-    match: Match, region: Region, view: View, flow: Flow | None, taken: set[str], runnable: bool
-) -> Plan:
-    outputs = [output for output in match.rule.outputs if output.name in match.outputs]
-    old = [match.outputs[output.name] for output in outputs]
-    tensors = match.bindings.tensors
-    given: dict[Term, Built] = {
-        v: _existing(tensors[v], view) for v in match.rule.inputs if v in tensors
-    }
-    builder = Builder(
-        match.bindings, given, lambda label: fresh_name(f"{old[0][0]}/{label}", taken)
-    )
-    like = [_existing(tensor, view) for tensor in old]
-    results = builder.build([output.built for output in outputs], like)
-    for was, now in zip(like, results, strict=True):
+def make_plan(match: Match, region: Region, snapshot: Snapshot, *, runnable: bool) -> Plan:
+    """Raises an Obstacle if the replacement cannot be built, or cannot stand where the match does."""
+    flow = snapshot.flow
+    if flow:
+        contexts.check_frames(match, region, flow)
+    old = list(match.outputs.values())
+    builder = Builder(snapshot.body, match.bindings, prefix=f"{old[0].node.name}/")
+    terms = [output.built for output in match.rule.outputs if output.name in match.outputs]
+    new = builder.build(terms, replacing=old)
+    for was, now in zip(old, new, strict=True):
         if was.dtype and now.dtype and was.dtype != now.dtype:
-            reason = f"{view.tensor_name(was.tensor)} is {was.dtype} and would become {now.dtype}"
-            raise Refused(Code.DTYPE, reason, was.tensor[0])
+            reason = f"{was.label} is {was.dtype} and would become {now.dtype}"
+            raise Obstacle(Code.DTYPE, reason, was.node)
 
-    nodes, new = builder.nodes, [result.tensor for result in results]
+    nodes = builder.nodes
     main = next((node for node in reversed(nodes) if node.schema.name == match.rule.op), None)
     if runnable and not functions.attach_bodies(builder):
         fused = [node for node in nodes if node.schema.declared]
-        main = functions.wrap_match(match, region, view, fused[-1], results)
-        nodes, new = [main], [(main.name, port) for port in range(len(old))]
+        main = functions.wrap_match(match, region, snapshot, fused[-1], new)
+        nodes[:], new = [main], main.outputs
+    successors = dict(zip(old, new, strict=True))
+    for question in region.answered:
+        answer = known_answer(question)
+        successors[question.result] = builder.constant(answer, question.result.dtype, "shape")
+    workers = {node: None for node in nodes if not node.is_constant}
+    namesakes = _keep_names(nodes, successors)
+    main = main or [*(workers or nodes)][-1]
 
-    nodes = _keep_names(nodes, dict(zip(old, new, strict=True)), view)
-    workers = [node for node in nodes if node.values is None and not node.is_alias]
-    working = {node.name for node in workers}
     for node in nodes:
         node.device = region.device
+    for node in workers:
+        node.control_inputs = region.control_inputs
+    for end in {value.node for value in successors.values()}:
         # An output that no new op computes must wait for the control inputs by itself.
-        is_idle = node.name in region.doomed and not all(
-            t and t[0] in working for t in node.inputs or [None]
-        )
-        if node.name in working or is_idle:
-            node.after = region.after
-    main = main or (workers or nodes)[-1]
+        if not end.inputs or any(value.node not in workers for value in end.operands):
+            end.control_inputs = region.control_inputs
     if flow:
-        contexts.anchor_constants(nodes, match, region, flow)
-        contexts.check_branches(nodes, main.name, match, region, view, flow)
-    return Plan(match, region, tuple(nodes), main)
+        answers = [successors[question.result].node for question in region.answered]
+        contexts.anchor_constants(nodes, answers, main, match, region, flow)
+        contexts.check_branches(nodes, main, successors, namesakes, region, flow)
+    return Plan(match, region, nodes, main, successors, namesakes)
 
 
-def _existing(tensor: Tensor, view: View) -> Built:
-    return Built(tensor, view.dtype(tensor), tensor)
+def _keep_names(nodes: list[BuiltNode], successors: dict[Value, Value]) -> dict[Node, BuiltNode]:
+    """Make every old name fetch its new value: by renaming a node, or else through an alias.
+
+    Adds the aliases to `nodes`, and puts their results in `successors`.
+    """
+    by_node: dict[Node, list[Value]] = {}
+    for old in successors:
+        by_node.setdefault(old.node, []).append(old)
+    unnamed: dict[Node, BuiltNode] = {node: node for node in nodes}
+    unclaimed = {value for node in nodes for value in node.results}
+    namesakes: dict[Node, BuiltNode] = {}
+    for node, olds in by_node.items():
+        heir = successors[olds[0]].node
+        lines_up = all(successors[v].node is heir and successors[v].port == v.port for v in olds)
+        if lines_up and heir in unnamed and all(successors[old] in unclaimed for old in olds):
+            namesakes[node] = unnamed.pop(heir)
+        elif not node.body.names_values:
+            namesakes[node] = _alias(node, {old.port: successors[old] for old in olds})
+            nodes.append(namesakes[node])
+            successors.update({old: namesakes[node].output(old.port) for old in olds})
+        for old in olds:
+            if node.body.names_values and successors[old] not in unclaimed:
+                # A value has one name, so one that already has a name is passed on.
+                nodes.append(_alias(node, {0: successors[old]}))
+                namesakes.setdefault(node, nodes[-1])
+                successors[old] = nodes[-1].result
+            unclaimed.discard(successors[old])
+            successors[old].name, successors[old].original = old.name, old.original
+    for node, namesake in namesakes.items():
+        namesake.name = node.name
+    return namesakes
 
 
-def _keep_names(
-    nodes: list[NewNode], successors: Mapping[Tensor, Tensor], view: View
-) -> list[NewNode]:
-    """Make every old output name fetch its new value: by renaming a node, else with an alias."""
-    by_name = {node.name: node for node in nodes}
-    by_producer: dict[str, dict[int, Tensor]] = {}
-    for (name, port), tensor in successors.items():
-        by_producer.setdefault(name, {})[port] = tensor
-
-    renamed: dict[str, str] = {}
-    aliases = []
-    for name, ports in by_producer.items():
-        heir = next(iter(ports.values()))[0]
-        lines_up = all(tensor == (heir, port) for port, tensor in ports.items())
-        if lines_up and heir in by_name and heir not in renamed:
-            renamed[heir] = name
-        else:
-            aliases.append(_alias(name, ports, view))
-    for node in (*nodes, *aliases):
-        node.inputs = tuple(t and (renamed.get(t[0], t[0]), t[1]) for t in node.inputs)
-    for node in nodes:
-        node.name = renamed.get(node.name, node.name)
-    return nodes + aliases
-
-
-def _alias(name: str, ports: Mapping[int, Tensor], view: View) -> NewNode:
+def _alias(node: Node, ports: Mapping[int, Value]) -> BuiltNode:
+    """A node that gives each of these values at its port."""
     # Ports that nothing reads only hold the places of later ones.
-    filled = [port if port in ports else max(ports) for port in range(max(ports) + 1)]
-    dialect, dtypes = view.dialect, [view.dtype((name, port)) for port in filled]
-    schema = dialect.schema(dialect.bundle_op if filled[1:] else dialect.identity_op)
-    assert schema is not None
+    inputs = [ports.get(port, ports[max(ports)]) for port in range(max(ports) + 1)]
+    dialect, dtypes = node.body.dialect, [value.dtype for value in inputs]
+    schema = dialect.require(dialect.bundle_op if inputs[1:] else dialect.identity_op)
     attributes = {}
     if (port := schema.inputs[0]).type_variable in schema.attributes:
         if None in dtypes:
-            raise Refused(Code.UNKNOWN_FACT, f"the dtype of {name} is not known", name)
+            raise Obstacle(Code.UNKNOWN_FACT, f"the dtype of {node.name} is not known", node)
         attributes[port.type_variable] = tuple(dtypes) if port.mixed else dtypes[0]
-    inputs = tuple(ports[port] for port in filled)
-    return NewNode(name, schema, inputs, attributes, tuple(map(Facts, dtypes)), is_alias=True)
+    alias = BuiltNode(node.body, node.name, schema, inputs, attributes)
+    alias.is_alias = True
+    alias.state_results([Facts(dtype) for dtype in dtypes])
+    return alias

@@ -1,65 +1,139 @@
 """Choosing which matches to fuse: the safe ones, and of overlapping ones the larger."""
 
-from collections.abc import Callable, Sequence
+import heapq
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Any
 
-from fusedsl.graph.view import View
+from fusedsl.analysis.snapshot import Snapshot
+from fusedsl.ir.graph import Node
+from fusedsl.language.rules import Rule
+from fusedsl.matching.finder import Finder
+from fusedsl.matching.guards import failed_guard
 from fusedsl.matching.match import Match
-from fusedsl.matching.refusals import Code, Refusal, Refused
+from fusedsl.matching.refusals import Code, Obstacle, Refusal
 from fusedsl.rewriting.cycles import cyclic_plans
-from fusedsl.rewriting.plan import Plan
+from fusedsl.rewriting.plan import Plan, make_plan
+from fusedsl.rewriting.region import region_of
+
+MOST_ATTEMPTS = 32
+"""Further matches that are checked at one anchor, once its best has been refused."""
 
 
-def select(
-    matches: Sequence[Match], view: View, plan_for: Callable[[Match], Plan]
-) -> tuple[list[Plan], list[Refusal]]:
-    """`plan_for` raises Refused for a match that is not safe."""
-    ranked = sorted(matches, key=lambda m: (-len(m.operations), m.rule.name, [*m.outputs.values()]))
-    outcomes: dict[int, Plan | Refused] = {}
-    while True:
+class Selection:
+    """Plans the fusions of one round."""
+
+    def __init__(self, snapshot: Snapshot, finders: Mapping[Rule, Finder], runnable: bool) -> None:
+        self._snapshot, self._finders, self._runnable = snapshot, finders, runnable
+        self._outcomes: dict[Hashable, Plan | Obstacle] = {}
+        self._unsafe_extents: dict[Hashable, Obstacle] = {}
+        """Where the trouble lies in the nodes, whichever name stands for which."""
+        self._owners: dict[Node, Plan] = {}
+        self._sharers: dict[Node, Plan] = {}
+
+    def select(self, matches: Sequence[Match]) -> tuple[list[Plan], list[Refusal]]:
+        ranked = list(self._ranked(matches))
+        while True:
+            plans, refusals = self._choose(ranked)
+            cyclic = list(cyclic_plans(plans, lambda plan: self._priority(plan.match)))
+            if not cyclic:
+                return plans, refusals
+            self._outcomes.update((_identity(plan.match), obstacle) for plan, obstacle in cyclic)
+
+    def _ranked(self, matches: Sequence[Match]) -> Iterator[Match]:
+        """Positions cost a pass over the body, so they are only asked for where a tie matters."""
+        for _, equals in groupby(sorted(matches, key=_size_and_rule), _size_and_rule):
+            group = list(equals)
+            nodes = [node for match in group for node in match.operations]
+            yield from group if len(set(nodes)) == len(nodes) else sorted(group, key=self._priority)
+
+    def _priority(self, match: Match) -> Any:
+        return _size_and_rule(match), [*map(self._snapshot.position, match.outputs.values())]
+
+    def _choose(self, ranked: Sequence[Match]) -> tuple[list[Plan], list[Refusal]]:
+        """Each anchor has one match in the queue: at first its best, and later its next best."""
+        self._owners, self._sharers = {}, {}
         chosen: list[Plan] = []
-        refusals: list[Refusal] = []
-        owners: dict[str, Plan] = {}
-        sharers: dict[str, Plan] = {}
-        for match in ranked:
-            outcome = outcomes.get(id(match))
-            rival = None if isinstance(outcome, Refused) else _rival(match, owners)
-            if rival is None and outcome is None:
-                try:
-                    outcome = outcomes[id(match)] = plan_for(match)
-                except Refused as refused:
-                    outcome = outcomes[id(match)] = refused.with_traceback(None)
-            if rival is None and isinstance(outcome, Plan):
-                rival = _clash(outcome, owners, sharers)
-            if rival is not None:
-                # No loss if it is a part of the winner, or another form of the same fusion.
-                winner = rival.match
-                if not (match.operations < winner.operations or winner.rule.op == match.rule.op):
-                    refusals.append(match.refusal(_lost_to(rival)))
-            elif isinstance(outcome, Plan):
+        refusals: dict[int, Refusal] = {}
+        queue = [(_size_and_rule(match), place, match) for place, match in enumerate(ranked)]
+        while queue:
+            _, place, match = heapq.heappop(queue)
+            outcome = self._judge(match)
+            if isinstance(outcome, Plan):
                 chosen.append(outcome)
-                owners.update(dict.fromkeys(outcome.region.doomed, outcome))
-                sharers.update(dict.fromkeys(outcome.region.spare, outcome))
-            elif outcome is not None:
-                refusals.append(match.refusal(outcome))
-        cyclic = list(cyclic_plans(chosen, view))
-        if not cyclic:
-            return chosen, refusals
-        outcomes.update((id(plan.match), refused) for plan, refused in cyclic)
+                refusals.pop(place, None)
+                self._owners.update(dict.fromkeys(outcome.region.removed, outcome))
+                self._sharers.update(dict.fromkeys(_left_in_place(outcome), outcome))
+                continue
+            if outcome is not None:
+                refusals.setdefault(place, match.refusal(outcome))
+            if other := self._next_best(match):
+                heapq.heappush(queue, (_size_and_rule(other), place, other))
+        return chosen, list(refusals.values())
+
+    def _judge(self, match: Match) -> Plan | Obstacle | None:
+        """None if the match loses to another, and that is no loss."""
+        taken = [node for node in match.operations if node in self._owners]
+        if not taken:
+            outcome = self._outcome(match)
+            if isinstance(outcome, Obstacle):
+                return outcome
+            # Two fusions may share a node, but neither may remove what the other has matched.
+            region = outcome.region
+            taken = [n for n in (*region.removed, *_left_in_place(outcome)) if n in self._owners]
+            taken += [node for node in region.removed if node in self._sharers]
+            if not taken:
+                return outcome
+        elif isinstance(known := self._outcomes.get(_identity(match)), Obstacle):
+            return known
+        first = min(taken, key=lambda node: node.name)
+        winner = (self._owners.get(first) or self._sharers[first]).match
+        if match.operations.keys() < winner.operations.keys() or winner.rule.op == match.rule.op:
+            return None  # it is a part of the winner, or another form of the same fusion
+        return Obstacle(Code.OVERLAP, f"{winner.rule.name} took its nodes, at {winner.where}")
+
+    def _outcome(self, match: Match) -> Plan | Obstacle:
+        """Of the match on its own."""
+        key = _identity(match)
+        if key not in self._outcomes:
+            self._outcomes[key] = self._unsafe_extents.get(match.extent) or self._plan(match)
+        return self._outcomes[key]
+
+    def _plan(self, match: Match) -> Plan | Obstacle:
+        region = None
+        try:
+            region = region_of(match, self._snapshot)
+            return make_plan(match, region, self._snapshot, runnable=self._runnable)
+        except Obstacle as obstacle:
+            if region is None:
+                self._unsafe_extents[match.extent] = obstacle
+            return obstacle.with_traceback(None)
+
+    def _next_best(self, refused: Match) -> Match | None:
+        """The match at the same anchor with the earliest alternatives that can still be fused."""
+        if refused.anchor.value.node in self._owners:
+            return None
+        finder, best, attempts = self._finders[refused.rule], None, 0
+        for match in finder.matches(refused.anchor, taken=self._owners):
+            if match.extent in self._unsafe_extents or failed_guard(match):
+                continue
+            if isinstance(self._judge(match), Plan):
+                best = match
+                finder.search.demand_better()
+            elif (attempts := attempts + 1) >= MOST_ATTEMPTS:
+                finder.search.stop()
+        return best
 
 
-def _rival(match: Match, owners: dict[str, Plan]) -> Plan | None:
-    """Asked before a plan is made, to save making it."""
-    taken = owners.keys() & match.operations
-    return owners[min(taken)] if taken else None
+def _size_and_rule(match: Match) -> tuple[int, str]:
+    return -len(match.operations), match.rule.name
 
 
-def _clash(plan: Plan, owners: dict[str, Plan], sharers: dict[str, Plan]) -> Plan | None:
-    """Two fusions may share a constant, but neither may remove what the other has matched."""
-    region = plan.region
-    taken = owners.keys() & (region.doomed | region.spare)
-    shared = sharers.keys() & region.doomed
-    return owners[min(taken)] if taken else sharers[min(shared)] if shared else None
+def _identity(match: Match) -> Hashable:
+    return match.extent, match.inputs
 
 
-def _lost_to(rival: Plan) -> Refused:
-    return Refused(Code.OVERLAP, f"{rival.match.rule.name} took its nodes, at {rival.match.where}")
+def _left_in_place(plan: Plan) -> list[Node]:
+    """Nodes that the plan has matched, and does not have to remove."""
+    twins = (twin.source for first, twin in plan.match.twins if twin.source is not first.source)
+    return [*plan.region.shared, *(twin.node for twin in twins if not twin.node.is_constant)]

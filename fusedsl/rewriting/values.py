@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fusedsl.graph.numbers import FLOATS, converted, rounded
-from fusedsl.graph.protocol import Dialect
-from fusedsl.graph.schema import OpSchema, Port
+from fusedsl.ir.dialect import Dialect
+from fusedsl.ir.numbers import FLOATS, converted, rounded
+from fusedsl.ir.schema import OpSchema, Port
 from fusedsl.language.source import Span
 from fusedsl.matching.formulas import show
-from fusedsl.matching.refusals import Code, Refused
+from fusedsl.matching.refusals import Code, Obstacle
 
 FIRST = "first input"
 """Stands among the type variables for the dtype of a fused op's first input."""
@@ -23,7 +23,7 @@ def attribute(value: Any, schema: OpSchema, name: str, span: Span) -> Any:
     return elements if type_.endswith("s") else elements[0]
 
 
-def tensor(value: Any, dtype: str, span: Span) -> tuple[tuple[Any, ...], tuple[int, ...]]:
+def tensor(value: Any, dtype: str, span: Span | None) -> tuple[tuple[Any, ...], tuple[int, ...]]:
     """The elements of a scalar or nested list, as `dtype`, and its shape."""
     level, shape = [value], []
     while level and all(type(each) is tuple and len(each) == len(level[0]) for each in level):
@@ -31,7 +31,7 @@ def tensor(value: Any, dtype: str, span: Span) -> tuple[tuple[Any, ...], tuple[i
         level = [element for each in level for element in each]
     elements = tuple(None if type(each) is tuple else converted(each, dtype) for each in level)
     if None in elements:
-        raise Refused(Code.VALUE, f"{show(value)} cannot be stored as {dtype}", span=span)
+        raise Obstacle(Code.VALUE, f"{show(value)} cannot be stored as {dtype}", span=span)
     return elements, tuple(shape)
 
 
@@ -95,8 +95,8 @@ def _stored(default: Any) -> Any:
     return rounded(default, "float32") or default if type(default) is float else default
 
 
-def check_dtypes(schema: OpSchema, dtypes: Mapping[str, str], span: Span) -> None:
+def check_dtypes(schema: OpSchema, dtypes: Mapping[str, str], span: Span | None) -> None:
     for variable, dtype in dtypes.items():
         allowed = schema.allowed_dtypes.get(variable)
         if allowed and dtype not in allowed:
-            raise Refused(Code.DTYPE, f"{schema.name} does not take {dtype}", span=span)
+            raise Obstacle(Code.DTYPE, f"{schema.name} does not take {dtype}", span=span)

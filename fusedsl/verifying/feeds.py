@@ -9,9 +9,9 @@ import numpy as np
 
 from fusedsl import files
 from fusedsl.errors import FuseError, did_you_mean
-from fusedsl.graph.numbers import FLOATS, INTEGERS
-from fusedsl.graph.protocol import Facts
 from fusedsl.hosts.model import Entry
+from fusedsl.ir.facts import Facts
+from fusedsl.ir.numbers import FLOATS, INTEGERS
 
 ASK = "pass feeds with --feeds FILE.npz, keyed by input name"
 # An integer may be a size or an index, and only running tells. Each attempt gives the range of

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fusedsl.errors import FuseError, VerificationError
-from fusedsl.graph.protocol import NewNode
 from fusedsl.hosts.model import Entry, Observed, RunFailed, Runner, Site
-from fusedsl.rewriting.ledger import Done
+from fusedsl.rewriting.ledger import AppliedFusion
 from fusedsl.verifying import feeds as feeding
 from fusedsl.verifying.compare import Outcome, compare, compare_series, is_telling, strongest
 from fusedsl.verifying.report import Check
@@ -16,7 +15,7 @@ from fusedsl.verifying.report import Check
 def verify(
     original: Runner,
     fused: Runner,
-    fusions: Sequence[Done],
+    fusions: Sequence[AppliedFusion],
     outputs: Sequence[str],
     feeds: Mapping[str, Any],
     tolerance: float | None,
@@ -27,7 +26,11 @@ def verify(
         raise FuseError("cannot tell which tensors to compare; name them with --outputs")
     feeds = feeding.normalised(feeds, entries)
     # Where a later fusion took in an earlier one, the name now belongs to the later.
-    sites = {(done.fusion.function, name): done for done in fusions for name in done.fusion.outputs}
+    sites = {
+        (applied.fusion.function, name): applied
+        for applied in fusions
+        for name in applied.fusion.outputs
+    }
     passes: dict[Site, list[Outcome]] = defaultdict(list)
     checks: list[Check] = []
     obstacles: list[FuseError] = []
@@ -41,14 +44,14 @@ def verify(
         try:
             after = fused.run(entry, values, [*sites])
         except RunFailed as error:
-            rules = ", ".join(sorted({done.fusion.rule for done in fusions}))
+            rules = ", ".join(sorted({applied.fusion.rule for applied in fusions}))
             raise VerificationError(f"the model no longer runs after {rules}: {error}") from None
         # Upstream first, since all that follows a wrong fusion differs too.
         for site in (site for site in before.sites if site in after.sites):
             outcome = compare_series(before.sites[site], after.sites[site], tolerance)
             if outcome.problem:
                 fusion, name = sites[site].fusion, site[1]
-                place = f"{fusion.node}" + f" in {fusion.function}" * bool(fusion.function)
+                place = f"{fusion.node} in {fusion.function}" if fusion.function else fusion.node
                 raise VerificationError(
                     f"{fusion.rule} changes {name} at node {place}: {outcome.problem}"
                 )
@@ -56,12 +59,12 @@ def verify(
         for name, value in before.outputs.items():
             outcome = compare(value, after.outputs[name], tolerance)
             if outcome.problem:
-                rules = ", ".join(sorted({done.fusion.rule for done in fusions}))
+                rules = ", ".join(sorted({applied.fusion.rule for applied in fusions}))
                 raise VerificationError(f"output {name} differs after {rules}: {outcome.problem}")
             checks.append(Check(name, None, None, outcome.error, outcome.note))
     if len(obstacles) == len(entries):
         raise obstacles[0]
-    return [_summary(done, site[1], passes[site]) for site, done in sites.items()] + checks
+    return [_summary(applied, site[1], passes[site]) for site, applied in sites.items()] + checks
 
 
 def _baseline(
@@ -92,14 +95,10 @@ def _baseline(
     return best[1:]
 
 
-def _summary(done: Done, name: str, outcomes: Sequence[Outcome]) -> Check:
+def _summary(applied: AppliedFusion, name: str, outcomes: Sequence[Outcome]) -> Check:
     error, _, note = strongest(outcomes)
     if not outcomes:
         note = "it cannot be observed in both models"
-    elif error is not None and any(map(_is_only_wrapped, done.edit.added)):
-        note = f"{done.fusion.op} has no body, so this proves only the rewiring"
-    return Check(name, done.fusion.rule, done.fusion.node, error, note)
-
-
-def _is_only_wrapped(node: NewNode) -> bool:
-    return bool(node.function and node.function.copies)
+    elif error is not None and any(node.wraps_match for node in applied.edit.added):
+        note = f"{applied.fusion.op} has no body, so this proves only the rewiring"
+    return Check(name, applied.fusion.rule, applied.fusion.node, error, note)

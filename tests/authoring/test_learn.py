@@ -4,12 +4,11 @@ from collections import Counter
 import pytest
 
 import fusedsl
+from fusedsl.analysis.scopes import Scopes
 from fusedsl.authoring.idioms import library_idioms
 from fusedsl.authoring.learn import learn
-from fusedsl.engine import views_of
 from fusedsl.hosts import registry
 from fusedsl.language.loader import Loader
-from fusedsl.matching.scopes import Scopes
 from tests.support.data import MODELS, sample
 
 
@@ -39,7 +38,10 @@ def test_a_draft_fuses_unedited(cli, tmp_path, name, scope, count, attributes, i
 
 
 EVERY_MODEL = sorted(
-    [*MODELS.glob("*/*.pb"), *MODELS.glob("*/*.onnx"), *MODELS.glob("*/*/saved_model.pb")]
+    path
+    for group in ("rpn", "zoo")
+    for name in ("*.pb", "*.onnx", "*/saved_model.pb")
+    for path in (MODELS / group).glob(name)
 )
 REASONS = "computes nothing|cannot become one op: (inner tensor|gave up|the fused node|.* (loop|branch))|cannot write the attribute"
 
@@ -48,13 +50,10 @@ REASONS = "computes nothing|cannot become one op: (inner tensor|gave up|the fuse
 def test_every_scope_fuses_or_learn_says_why_not(path, record_property):
     """`learn` ends by fusing the scope with its draft. Of scopes that repeat, one is tried."""
     model, loader = registry.read_model(path), Loader(registry.DIALECTS)
-    views, idioms = (
-        [view for _, view in views_of(model)],
-        library_idioms(loader, model.dialect.name),
-    )
+    idioms = library_idioms(loader, model.dialect)
     seen, outcomes = set(), Counter()
-    for view in views:
-        scopes = Scopes(view)
+    for body in model.read({}).bodies:
+        scopes = Scopes(body)
         for scope in filter(None, scopes.children):
             kind = (
                 re.sub(r"[_.]?\d+", "", scope.rpartition("/")[2]),
@@ -65,7 +64,7 @@ def test_every_scope_fuses_or_learn_says_why_not(path, record_property):
             seen.add(kind)
             try:
                 outcomes["fused"] += "rule FuseLearnt" in learn(
-                    view, scope, "Learnt", [view], loader, idioms
+                    body, scope, "Learnt", [body], loader, idioms
                 )
             except fusedsl.FuseError as error:
                 reason = re.search(REASONS, str(error))

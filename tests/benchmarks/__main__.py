@@ -161,6 +161,12 @@ def others(folder):
                 2,
             ),
         ]
+    for n in (800, 8000):
+        jobs += [
+            (f"{n:,} refused readers of one gate", [folder / f"one_gate{n}.pb"], 0, 2),
+            (f"Twin towers of {n:,} levels", [folder / f"twin_towers{n}.pb"], n, 2),
+            (f"Identity chains of {n:,}", [folder / f"identity_chains{n}.pb"], n, 2),
+        ]
     for title, words, fusions, repeats in jobs:
         cost = apply(folder, *words, fusions=fusions, repeats=repeats)
         row(title, cost.seconds, round(cost.megabytes))

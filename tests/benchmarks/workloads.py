@@ -119,6 +119,32 @@ def side_by_side(text, count):
             )
 
 
+def one_gate(count):
+    """One Sigmoid that every product reads, so that each match is refused."""
+    yield "gate", "Sigmoid", ["x"]
+    yield from ((f"y{i}", "Mul", ["x", "gate"]) for i in range(count))
+
+
+def twin_towers(count):
+    """Two equal chains, and at each level a swish that reads both."""
+    for i in range(count):
+        for side in "ab":
+            yield f"{side}{i}", "Tanh", [f"{side}{i - 1}" if i else "x"]
+        yield f"gate{i}", "Sigmoid", [f"b{i}"]
+        yield f"y{i}", "Mul", [f"a{i}", f"gate{i}"]
+
+
+def identity_chains(count):
+    """Each swish reads its input and its scale one step further along two chains of Identity."""
+    yield "scale", None, np.float32(1.5)
+    for i in range(count):
+        yield f"x{i}", "Identity", [f"x{i - 1}" if i else "x"]
+        yield f"scale{i}", "Identity", [f"scale{i - 1}" if i else "scale"]
+        yield f"scaled{i}", "Mul", [f"x{i}", f"scale{i}"]
+        yield f"gate{i}", "Sigmoid", [f"scaled{i}"]
+        yield f"y{i}", "Mul", ["x", f"gate{i}"]
+
+
 def write_all(folder, sizes):
     def save(name, proto):
         (folder / name).write_bytes(proto.SerializeToString())
@@ -139,6 +165,9 @@ def write_all(folder, sizes):
     for count in (500, 5000):
         save(f"readers{count}.pb", graph_def(side_by_side("s Sigmoid x | y Mul x s", count * 5)))
         save(f"pairs{count}.pb", graph_def(side_by_side("e Exp x | p Relu e | q Tanh e", count)))
+    for count in (800, 8000):
+        for workload in (one_gate, twin_towers, identity_chains):
+            save(f"{workload.__name__}{count}.pb", graph_def(workload(count)))
 
 
 if __name__ == "__main__":

@@ -7,10 +7,8 @@ import pytest
 import tensorflow as tf
 
 import fusedsl
-from fusedsl.graph.view import View
-from fusedsl.hosts import registry
 from tests.support import graphs
-from tests.support.data import sample, sample_names, shipped
+from tests.support.data import body_of, sample, sample_names, shipped
 
 EXTRA = """
 x = Placeholder(dtype="float32", shape=[None, 9, 7, 4])
@@ -32,11 +30,11 @@ n = Fill(Mul(GatherV2(Shape(x), [2, 1], 0), 2), 0.0)
 
 def check(graph, feeds):
     """Against TensorFlow's inference, and against a run. Returns the share of known ranks."""
-    view = View(registry.adopt(graph).graphs({})[0][1])
+    nodes = body_of(graph).nodes
     with tf.Graph().as_default() as imported:
         tf.import_graph_def(graph, name="")
     tensors = [tensor for op in imported.get_operations() for tensor in op.outputs]
-    ours = {t.name: view.facts((t.op.name, t.value_index)) for t in tensors}
+    ours = {t.name: nodes[t.op.name].output(t.value_index).facts for t in tensors}
     for tensor in tensors:
         dtype, shape = ours[tensor.name]
         assert dtype == tensor.dtype.base_dtype.name, tensor.name
@@ -73,8 +71,8 @@ def test_a_loop_variable_that_grows_loses_its_size():
             [tf.TensorShape([]), tf.TensorShape([None, 4]), tf.TensorShape(None)],
         )
     tf.compat.v1.enable_control_flow_v2()
-    view = View(registry.adopt(graph.as_graph_def()).graphs({})[0][1])
-    assert [view.facts((t.op.name, 0)).shape for t in (grown, kept)] == [(None, 4), (5,)]
+    nodes = body_of(graph.as_graph_def()).nodes
+    assert [nodes[t.op.name].result.shape for t in (grown, kept)] == [(None, 4), (5,)]
 
 
 def test_tensorflow_is_asked_for_the_rest_or_recommended(monkeypatch):

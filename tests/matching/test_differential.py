@@ -12,12 +12,8 @@ from networkx.algorithms.isomorphism import DiGraphMatcher
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
 import fusedsl
-from fusedsl.graph.equivalence import Equivalence
-from fusedsl.graph.view import View
-from fusedsl.hosts import registry
-from fusedsl.matching import anchors
-from fusedsl.matching.pattern import compile_pattern
-from fusedsl.matching.search import Search
+from fusedsl.matching.match import Anchor
+from tests.support.searching import finder_for
 
 COMMUTATIVE = {"Mul", "Maximum"}
 
@@ -126,17 +122,16 @@ def tuned_matches(pattern, host, random):
     (rule,) = fusedsl.parse_rules(
         f"rule R {{\ninput {declared}\noutput y\nmatch {{ y = {written(pattern)} }}\nreplace {{ y = 0 }}\n}}"
     )
-    view = View(registry.adopt(graph).graphs({})[0][1])
-    search, root = Search(view, compile_pattern(rule), Equivalence(view)), rule.outputs[0].matched
+    finder, anchors = finder_for(rule, graph)
+    root = finder.search.pattern.roots[0].vertex
     value, found = {name: e for e, name in names.items()}, set()
-    for tensor in anchors.candidates(root, view, {}):
-        for _ in search.mappings((root, tensor), None):
-            if match := search.current():
-                tensors = match.bindings.tensors
-                bound = (
-                    (v.name, value[view.source(tensors[v])[0]]) for v in rule.inputs if v in tensors
-                )
-                found.add((value[tensor[0]], frozenset(bound)))
+    for start in anchors.everywhere(finder.search.pattern, root):
+        for match in finder.matches(Anchor(root, start)):
+            tensors = match.bindings.tensors
+            bound = (
+                (v.name, value[tensors[v].source.node.name]) for v in rule.inputs if v in tensors
+            )
+            found.add((value[start.node.name], frozenset(bound)))
     return found
 
 

@@ -25,7 +25,7 @@ def placeholder(*shape, dtype="float32", name="x"):
     return tf.placeholder(dtype, shape, name)
 
 
-def proposals(count, size_filter, score_filter=False, swap=True):
+def proposals(count, size_filter, score_filter=False, swap=True, with_scores=False):
     boxes = tf.abs(placeholder(count, 4)) * [20, 20, 60, 60]
     scores = tf.sigmoid(placeholder(count, name="scores"))
     size = tf.constant([70, 90])
@@ -48,7 +48,13 @@ def proposals(count, size_filter, score_filter=False, swap=True):
             boxes = tf.reshape(corners, [-1, 4])
         swapped = tf.reshape(tf.reverse(corners, [2]), [-1, 4]) if swap else boxes
         chosen = tf.image.non_max_suppression(swapped, scores, 12, 0.6)
-        return tf.stop_gradient(tf.gather(boxes, chosen), name="boxes")
+        boxes = tf.stop_gradient(tf.gather(boxes, chosen), name="boxes")
+        return [boxes, tf.gather(scores, chosen)] if with_scores else boxes
+
+
+def clipped(*shape):
+    limit = tf.cast(tf.tile(tf.reverse(tf.constant([70, 90]), [0]), [2]), tf.float32)
+    return tf.minimum(tf.maximum(placeholder(*shape) * 60, 0.0), limit)
 
 
 def proposal_cases():
@@ -58,6 +64,16 @@ def proposal_cases():
             for swap in (True, False):
                 name = "RpnProposals_1_" + shape + "_sized" * size_filter + "_swapped" * swap
                 yield name, lambda n=count, f=size_filter, s=swap: proposals(n, f, swap=s)
+    for name, forms in (
+        ("scored", (None, True, True)),
+        ("sized", (None, True, False, False)),
+        ("sized_static", (80, True)),
+        ("swapped", (None, False)),
+        ("plain", (None, False, False, False)),
+    ):
+        yield "RpnProposalsWithScores_1_" + name, lambda f=forms: proposals(*f, with_scores=True)
+    for shape in ((4,), (None, 4), (None, 3, 4), (2, None, 3, 4)):
+        yield "ClipBoxes_1_rank" + str(len(shape)), lambda shape=shape: clipped(*shape)
 
 
 def moments_norm(shape, axes, scale=True, offset=True, dtype="float32"):

@@ -57,3 +57,35 @@ def test_k_is_told_from_a_folded_size_in_either_order():
     graph = sample("rpn/unfiltered_tf1_15").graph
     next(node for node in graph.node if node.name.endswith("proposals/Minimum")).input.reverse()
     assert [fusion.attrs["k"] for fusion in fusedsl.find(RULES, graph)] == [144]
+
+
+@pytest.mark.parametrize("with_scores", [False, True])
+@pytest.mark.parametrize("is_sorted", [False, True])
+@pytest.mark.parametrize("suppression", ["V2(b, s, 10, 0.7", "V3(b, s, 10, 0.7, -1e999"])
+def test_ties_and_the_lowest_scores_go_as_in_the_model(suppression, is_sorted, with_scores):
+    graph = graphs.build(
+        f"""
+boxes = Placeholder(dtype="float32", shape=[200, 4])
+scores = Placeholder(dtype="float32", shape=[200])
+top = TopKV2(scores, Minimum(50, Size(scores)), sorted={is_sorted})
+limit = Cast(Tile(ReverseV2([500, 500], [0]), [2]), DstT="float32")
+b = Minimum(Maximum(GatherV2(boxes, top[1], 0), 0.0), limit)
+s = Identity(top[0])
+chosen = NonMaxSuppression{suppression})
+y = GatherV2(b, chosen, 0)
+{"z = GatherV2(s, chosen, 0)" if with_scores else ""}"""
+    )
+    scope, outside = "generate_rpn_proposals/", ("boxes", "scores")
+    for node in graph.node:
+        node.name = node.name if node.name in outside else scope + node.name
+        node.input[:] = [text if text in outside else scope + text for text in node.input]
+    result = fusedsl.apply(RULES, graph, runnable=True)
+    assert len(result.fusions) == 1
+    random = np.random.default_rng(0)
+    corners, logits = random.uniform(0, 400, (200, 2)), random.normal(size=200)
+    for scores in (np.where(logits > 2, logits, np.finfo("float32").min), logits > 0):
+        feeds = {"boxes:0": np.concatenate([corners, corners + 30], 1), "scores:0": scores}
+        fetches = result.fusions[0].outputs
+        graphs.assert_close(
+            graphs.run(result.model, feeds, fetches), graphs.run(graph, feeds, fetches)
+        )

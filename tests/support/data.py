@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import fusedsl
+from fusedsl.hosts import registry
 
 ROOT = Path(__file__).parents[2]
 MODELS = ROOT / "tests" / "models"
@@ -21,6 +22,11 @@ def shipped(*names):
     if not names:
         return fusedsl.load_rules(PATTERNS)
     return fusedsl.RuleSet(tuple(rule for rule in shipped() if rule.name in names))
+
+
+def body_of(model):
+    """The main graph of a proto, in the engine's IR."""
+    return registry.adopt(model).read({}).bodies[0]
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,11 @@ def _archive(name):
 
 def sample_names():
     """`rpn/NAME`, `zoo/NAME`, and `VERSION/CASE` for the exports."""
-    names = [f"{path.parent.name}/{path.stem}" for path in sorted(MODELS.glob("*/*.pb"))]
+    names = [
+        f"{group}/{p.stem}"
+        for group in ("rpn", "zoo")
+        for p in sorted((MODELS / group).glob("*.pb"))
+    ]
     for path in sorted(MODELS.glob("exports/*.npz")):
         keys = _archive(path.stem)
         names += [f"{path.stem}/{key[:-6]}" for key in keys if key.endswith(" graph")]
@@ -62,7 +72,7 @@ def sample_names():
 @cache
 def sample(name):
     group, case = name.split("/")
-    if group in ("rpn", "zoo"):
+    if group in ("rpn", "zoo", "tensorpack"):
         record = dict(np.load(MODELS / f"{name}.io.npz"))
         return Sample((MODELS / f"{name}.pb").read_bytes(), record)
     archive = _archive(group)

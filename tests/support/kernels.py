@@ -34,6 +34,7 @@ def sigmoid(x):
 
 @kernel
 def ClipBoxes(boxes_input, img_size):
+    assert boxes_input.ndim == 2
     height, width = img_size
     return np.minimum(np.maximum(boxes_input, 0), np.float32([width, height, width, height]))
 
@@ -46,22 +47,29 @@ def overlap(a, b):
 
 
 @kernel
-def RpnProposals(
+def RpnProposalsWithScores(
     rois, cls_bg_prob, img_size, *, score_threshold, k, min_size, nms_threshold, post_nms_num,
-    score_filter, box_filter, score_sigmoid,
+    score_filter, box_filter,
 ):  # fmt: skip
-    assert rois.shape[0] == 4 and not score_sigmoid
+    assert rois.shape[0] == 4
     order = np.argsort(-cls_bg_prob, kind="stable")
     if score_filter:
         order = order[cls_bg_prob[order] > np.float32(score_threshold)]
-    boxes = ClipBoxes(rois.T[order[:k]], img_size)
+    boxes, scores = ClipBoxes(rois.T[order[:k]], img_size), cls_bg_prob[order[:k]]
     if box_filter:
-        boxes = boxes[(boxes[:, 2:] - boxes[:, :2] > np.float32(min_size)).all(axis=1)]
+        large = (boxes[:, 2:] - boxes[:, :2] > np.float32(min_size)).all(axis=1)
+        boxes, scores = boxes[large], scores[large]
     kept = []
-    for box in boxes:
-        if len(kept) < post_nms_num and all(overlap(box, other) <= nms_threshold for other in kept):
-            kept.append(box)
-    return np.reshape(kept, (-1, 4))
+    for row, box in enumerate(boxes):
+        if len(kept) < post_nms_num and all(overlap(box, boxes[i]) <= nms_threshold for i in kept):
+            kept.append(row)
+    return boxes[kept], scores[kept]
+
+
+@kernel
+def RpnProposals(rois, cls_bg_prob, img_size, *, score_sigmoid, **attributes):
+    assert not score_sigmoid
+    return RpnProposalsWithScores(rois, cls_bg_prob, img_size, **attributes)[0]
 
 
 @kernel

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cache
-from itertools import combinations
+from itertools import chain, combinations
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 import fusedsl
-from tests.support.data import sample, sample_names, shipped
+from tests.models import export
+from tests.support.data import Sample, sample, sample_names, shipped
 
 # Each op is changed to its neighbours in its family, all of which take the same operands.
 FAMILIES = [
@@ -35,14 +36,13 @@ def subject(rule):
     """The smallest test model in which a rule fuses, cut off after its first fusion."""
     (op,) = {each.op for each in shipped(rule) if each.dialect == "tensorflow"}
     likely = [n for n in sample_names() if n.startswith(("rpn/", "zoo/")) or f"/{op}_" in n]
-    for name in sorted(
-        likely, key=lambda name: ("half" in name or "16" in name, len(sample(name).data))
-    ):
-        fusions = fusedsl.find(shipped(rule), sample(name).graph)
+    likely.sort(key=lambda name: ("half" in name or "16" in name, len(sample(name).data)))
+    fresh = (Sample(*export.freeze(b)) for name, b in export.cases() if name.startswith(f"{op}_"))
+    for case in chain(map(sample, likely), fresh):
+        fusions = fusedsl.find(shipped(rule), case.graph)
         if fusions:
             ends = [tensor.split(":")[0] for tensor in fusions[0].outputs]
-            graph = tf.compat.v1.graph_util.extract_sub_graph(sample(name).graph, ends)
-            feeds = sample(name).feeds
+            graph, feeds = tf.compat.v1.graph_util.extract_sub_graph(case.graph, ends), case.feeds
             return (
                 graph,
                 {k: feeds[k] for k in feeds if any(f"{n.name}:0" == k for n in graph.node)},

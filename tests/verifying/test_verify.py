@@ -20,7 +20,7 @@ def swish(body="{ body { y = x * Sigmoid(x) * 1.001 } }"):
 def test_a_slightly_wrong_body_fails_and_nothing_is_written(cli, tmp_path):
     text = (PATTERNS / "rpn_proposals.fuse").read_text()
     wrong = text.replace(
-        "sorted_box = GatherV2(kept, chosen, 0)", "sorted_box = GatherV2(kept, chosen, 0) * 1.001"
+        "return GatherV2(boxes, chosen, 0),", "return GatherV2(boxes, chosen, 0) * 1.001,"
     )
     (tmp_path / "wrong.fuse").write_text(wrong)
     status, _, error = cli(

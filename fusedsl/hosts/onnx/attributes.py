@@ -7,8 +7,9 @@ from typing import Any
 
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
-from fusedsl.graph import numbers
-from fusedsl.graph.protocol import Facts
+from fusedsl.ir import numbers
+from fusedsl.ir.facts import Facts
+from fusedsl.ir.graph import Node
 
 DTYPE_ATTRIBUTES = {"to", "dtype", "stash_type", "output_dtype", "output_datatype"}
 """Integers in the file, which rules write as dtypes."""
@@ -65,6 +66,13 @@ def constant_tensor(node: Any) -> Any:
             values, shape = (value, (len(value),)) if type(value) is tuple else ((value,), ())
             return make_tensor(values, Facts(_CONSTANT_FORMS[form], shape))
     return None
+
+
+def tensor_of(node: Node) -> Any:
+    """The TensorProto of a constant in the file; None for any other node."""
+    if not node.is_constant or node.origin is None:
+        return None
+    return node.origin if isinstance(node.origin, TensorProto) else constant_tensor(node.origin)
 
 
 def make_tensor(values: Sequence[Any], facts: Facts) -> Any:

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from fusedsl.errors import FuseError
-from fusedsl.graph.protocol import Dialect
-from fusedsl.graph.schema import OpSchema
 from fusedsl.hosts.optable import OpTable
+from fusedsl.ir.dialect import Dialect
+from fusedsl.ir.schema import OpSchema
 
 TABLE = Path(__file__).with_name("ops.tsv")
+_CHEAP_OPS = "Cast CastLike Expand Flatten Reshape Squeeze Transpose Unsqueeze"
 
 
 def import_onnx(purpose: str) -> Any:
@@ -52,6 +53,7 @@ def onnx_dialect(opset: int = 0) -> Dialect:
         identity_op="Identity",
         bundle_op="Identity",
         index_dtype="int64",
+        cheap_ops=frozenset(_CHEAP_OPS.split()),
         has_domains=True,
         opset=opset,
     )

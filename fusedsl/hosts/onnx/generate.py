@@ -2,10 +2,10 @@
 
 import onnx
 
-from fusedsl.graph.schema import OpSchema
 from fusedsl.hosts import optable
 from fusedsl.hosts.onnx.dialect import TABLE
 from fusedsl.hosts.onnx.schemas import schema_of
+from fusedsl.ir.schema import OpSchema
 
 
 def table() -> str:

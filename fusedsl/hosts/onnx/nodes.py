@@ -1,124 +1,117 @@
 """Writing new nodes as NodeProtos, and the local functions that make them runnable."""
 
 import hashlib
-from collections.abc import Callable, Container, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
-from onnx import FunctionProto, NodeProto, helper
+from onnx import NodeProto, helper
 
-from fusedsl.graph.protocol import NewNode, Tensor, argument_name
-from fusedsl.hosts.onnx.attributes import make_attribute, make_tensor
+from fusedsl.errors import FuseError
+from fusedsl.hosts.onnx.attributes import make_attribute, make_tensor, tensor_of
 from fusedsl.hosts.onnx.structure import STANDARD_DOMAINS, raise_ir_version
+from fusedsl.ir.graph import Body, BuiltNode, Node, Value
 
 OURS = "The body of a fused op, made by fusedsl."
 _FUNCTIONS_SINCE, _OVERLOADS_SINCE = 8, 10
 
-
-@dataclass(frozen=True, slots=True)
-class Call:
-    function: Any
-    callees: tuple[tuple[int, "Call"], ...]
-    """Each with the index of the node that calls it."""
+NameOf = Callable[[Value], str]
 
 
-def make_node(node: NewNode, value_of: Callable[[Tensor | None], str], used: Container[Any]) -> Any:
-    schema, count = node.schema, len(node.outputs)
-    while 1 < count <= len(schema.outputs) and schema.outputs[count - 1].optional:
-        if (node.name, count - 1) in used:
+def make_node(node: BuiltNode, name_of: NameOf) -> Any:
+    schema, outputs = node.schema, node.outputs
+    while 1 < len(outputs) <= len(schema.outputs) and schema.outputs[len(outputs) - 1].optional:
+        if outputs[-1].readers or outputs[-1].is_output or outputs[-1].name:
             break
-        count -= 1
-    proto = NodeProto(name=node.name, op_type=schema.name, input=map(value_of, node.inputs))
-    proto.output.extend(value_of((node.name, port)) for port in range(count))
+        outputs.pop()
+    proto = NodeProto(name=node.name, op_type=schema.name, input=_input_names(node, name_of))
+    proto.output.extend(map(name_of, outputs))
     if schema.domain:
         proto.domain = schema.domain
     for name, value in node.attributes.items():
         proto.attribute.append(make_attribute(name, value, schema.attributes[name].type))
-    if node.values is not None:
-        proto.attribute.append(
-            helper.make_attribute("value", make_tensor(node.values, node.outputs[0]))
-        )
+    if node.elements is not None:
+        tensor = make_tensor(node.elements, node.result.stated)
+        proto.attribute.append(helper.make_attribute("value", tensor))
     return proto
 
 
-def define(
-    node: NewNode, original: Callable[[str], tuple[Any, Any, Call | None]], opset: int
-) -> Call:
-    """`original` gives a node of the graph: its proto, its tensor if constant, and its call."""
-    function = node.function
-    assert function is not None
-
-    def value_of(tensor: Tensor | None) -> str:
-        return "{}_out{}".format(*tensor) if tensor else ""
-
-    used = {*function.results, *(tensor for inner in function.nodes for tensor in inner.inputs)}
-    protos = [make_node(inner, value_of, used) for inner in function.nodes]
-    calls = [define(inner, original, opset) if inner.function else None for inner in function.nodes]
-    for name, copy in function.copies:
-        source, tensor, call = original(name)
-        if tensor is not None:
-            source = helper.make_node("Constant", [], [""], value=tensor)
-            source.attribute[0].t.ClearField("name")
-        outputs = [value_of((copy.name, port)) for port in range(len(source.output))]
-        proto = helper.make_node(
-            source.op_type, [*map(value_of, copy.inputs)], outputs, domain=source.domain
-        )
-        proto.attribute.extend(source.attribute)
-        if source.overload:
-            proto.overload = source.overload
-        protos.append(proto)
-        calls.append(call)
-    results = [f"output_{index}" for index in range(len(function.results))]
-    for result, name in zip(function.results, results, strict=True):
-        protos.append(helper.make_node("Identity", [value_of(result)], [name]))
-
-    given = iter(range(len(node.inputs)))
-    inputs = [
-        value_of((argument_name(next(given)), 0)) if t else f"absent_{i}"
-        for i, t in enumerate(node.inputs)
-    ]
-    domains = sorted({proto.domain for proto in protos}.difference(STANDARD_DOMAINS))
-    imports = [
-        helper.make_opsetid("", opset),
-        *(helper.make_opsetid(domain, 1) for domain in domains),
-    ]
-    definition = helper.make_function(
-        node.schema.domain,
-        node.schema.name,
-        inputs,
-        results,
-        protos,
-        imports,
-        [*node.attributes],
-        doc_string=OURS,
-    )
-    return Call(definition, tuple((index, call) for index, call in enumerate(calls) if call))
+def _input_names(node: Node, name_of: NameOf) -> list[str]:
+    return [name_of(value) if value else "" for value in node.inputs]
 
 
-def add_functions(model: Any, callers: Iterable[tuple[Any, Call]]) -> None:
-    """Equal functions are shared. Unequal ones of one op are told apart as overloads."""
-    versions = {entry.domain: entry.version for entry in model.opset_import}
-    present = {(f.domain, f.name, f.overload): f for f in model.functions}
+def _copy_node(node: Node, name_of: NameOf) -> Any:
+    source, tensor = node.origin, tensor_of(node)
+    if tensor is not None:
+        source = helper.make_node("Constant", [], [""], value=tensor)
+        source.attribute[0].t.ClearField("name")
+    outputs = [name_of(node.output(port)) for port in range(len(source.output))]
+    inputs = _input_names(node, name_of)
+    proto = helper.make_node(source.op_type, inputs, outputs, domain=source.domain)
+    proto.attribute.extend(source.attribute)
+    if source.overload:
+        proto.overload = source.overload
+    return proto
 
-    def add(caller: Any, call: Call) -> None:
-        function = FunctionProto()
-        function.CopyFrom(call.function)
-        for index, callee in call.callees:
-            add(function.node[index], callee)
-        for entry in function.opset_import[1:]:
-            entry.version = versions.get(entry.domain, 1)
-        if present.get((function.domain, function.name, ""), function) != function:
+
+class Functions:
+    """A model's local functions. Equal ones are shared; unequal ones of one op become overloads."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._present = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._given = set(self._present)
+
+    def serve(self, caller: Any, node: BuiltNode) -> None:
+        """Add the function that `caller`, the proto of `node`, is to call, if there is one."""
+        if node.implementation is None:
+            if (node.schema.domain, node.schema.name, "") in self._given:
+                cause = (
+                    f"the model has a function {node.op}, which a bare node of that op would call"
+                )
+                raise FuseError(f"{cause}; use --runnable, or give the op another name")
+            return
+        model, function = self._model, self._define(node, node.implementation)
+        if self._present.get((function.domain, function.name, ""), function) != function:
             digest = hashlib.sha256(function.SerializeToString(deterministic=True)).hexdigest()
             caller.overload = function.overload = f"h{digest[:16]}"
         key = function.domain, function.name, function.overload
-        if key not in present:
-            present[key] = function
+        if key not in self._present:
+            self._present[key] = function
             model.functions.append(function)
             import_domain(model, function.domain)
             raise_ir_version(model, _OVERLOADS_SINCE if function.overload else _FUNCTIONS_SINCE)
 
-    for caller, call in callers:
-        add(caller, call)
+    def _define(self, call: BuiltNode, body: Body) -> Any:
+        def name_of(value: Value) -> str:
+            return f"{value.node.name}_out{value.port}"
+
+        protos = []
+        for node in body.nodes.values():
+            if isinstance(node, BuiltNode) and not node.implicit:
+                protos.append(make_node(node, name_of))
+                self.serve(protos[-1], node)
+            elif not node.implicit:
+                protos.append(_copy_node(node, name_of))
+        results = [f"output_{index}" for index in range(len(body.results))]
+        for value, name in zip(body.results, results, strict=True):
+            protos.append(helper.make_node("Identity", [name_of(value)], [name]))
+
+        given = iter(body.parameters)
+        inputs = [name_of(next(given)) if v else f"absent_{i}" for i, v in enumerate(call.inputs)]
+        versions = {entry.domain: entry.version for entry in self._model.opset_import}
+        imports = [helper.make_opsetid("", body.dialect.opset)]
+        for domain in sorted({proto.domain for proto in protos}.difference(STANDARD_DOMAINS)):
+            imports.append(helper.make_opsetid(domain, versions.get(domain, 1)))
+        return helper.make_function(
+            domain=call.schema.domain,
+            fname=call.schema.name,
+            inputs=inputs,
+            outputs=results,
+            nodes=protos,
+            opset_imports=imports,
+            attributes=[*call.attributes],
+            doc_string=OURS,
+        )
 
 
 def import_domain(owner: Any, domain: str, version: int = 1) -> None:

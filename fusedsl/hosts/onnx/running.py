@@ -9,7 +9,6 @@ from typing import Any
 from onnx import helper
 
 from fusedsl.errors import FuseError
-from fusedsl.graph.view import View
 from fusedsl.hosts.model import Entry, Observed, RunFailed, Site
 from fusedsl.hosts.onnx.attributes import value_facts
 from fusedsl.hosts.onnx.model import OnnxModel
@@ -42,13 +41,9 @@ class OnnxRunner:
     def run(self, entry: Entry, feeds: Mapping[str, Any], watch: Iterable[Site]) -> Observed:
         """A subgraph's values cannot be fetched, so only the main graph's are watched."""
         model = self._model.copy()
-        view, wanted = (
-            View(model.graphs({})[0][1]),
-            {name for label, name in watch if label is None},
-        )
-        watched = [
-            v for n in view.sorted_names() for v in view.nodes[n].output_names if v in wanted
-        ]
+        wanted = {name for label, name in watch if label is None}
+        nodes = model.read({}).bodies[0].sorted_nodes()
+        watched = [value.name for node in nodes for value in node.results if value.name in wanted]
         graph, names = model.proto.graph, list(dict.fromkeys([*entry.fetches, *watched]))
         present = {info.name for info in graph.output}
         for name in (name for name in names if name not in present):

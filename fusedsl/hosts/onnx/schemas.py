@@ -4,8 +4,8 @@ from typing import Any
 
 from onnx import defs
 
-from fusedsl.graph.schema import Attribute, OpSchema, Port, Role
 from fusedsl.hosts.onnx.attributes import DTYPE_ATTRIBUTES, read_attribute
+from fusedsl.ir.schema import Attribute, OpSchema, Port, Role
 
 _COMMUTATIVE = {
     *("Add", "Sum", "Mul", "Min", "Max", "Mean", "Equal", "And", "Or", "Xor"),

@@ -1,10 +1,12 @@
 """Walking the nested parts of an ONNX model."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from onnx import AttributeProto, ModelProto, TensorProto, helper
+
+from fusedsl.hosts.model import keep_in_order
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 _FEEDABLE_SINCE = 4
@@ -62,12 +64,10 @@ def raise_ir_version(model: Any, version: int) -> None:
     model.ir_version = max(model.ir_version, version)
 
 
-def keep_only(field: Any, names: set[str]) -> None:
-    """Sorting moves pointers, where deleting one by one is quadratic and copying moves weights."""
-    kept = sum(entry.name in names for entry in field)
-    if kept < len(field):
-        field.sort(key=lambda entry: entry.name not in names)
-        del field[kept:]
+def keep_only(field: Any, names: Container[str]) -> None:
+    kept = [entry for entry in field if entry.name in names]
+    if len(kept) < len(field):
+        keep_in_order(field, kept)
 
 
 def without_weights(model: Any) -> Any:
@@ -88,8 +88,7 @@ def without_weights(model: Any) -> Any:
                 helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
             )
     for sparse in graph.sparse_initializer:
-        info = helper.make_tensor_value_info(
-            sparse.values.name, sparse.values.data_type, sparse.dims
-        )
-        light.graph.input.extend([info] * (info.name not in inputs))
+        name, dtype = sparse.values.name, sparse.values.data_type
+        if name not in inputs:
+            light.graph.input.append(helper.make_tensor_value_info(name, dtype, sparse.dims))
     return light

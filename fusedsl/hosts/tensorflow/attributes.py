@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from fusedsl.graph import numbers
-from fusedsl.graph.protocol import Shape
 from fusedsl.hosts.tensorflow.protos import pool
+from fusedsl.ir import numbers
+from fusedsl.ir.facts import Shape
 
 _REFERENCE = 100
 """What TensorFlow adds to a dtype's number for a reference to it."""

@@ -1,11 +1,12 @@
 """The `tensorflow` dialect."""
 
-from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from fusedsl.graph.protocol import Dialect, Graph, Inference, Node
 from fusedsl.hosts.optable import OpTable
+from fusedsl.ir.dialect import Dialect
+
+_CHEAP_OPS = "BroadcastTo Cast ExpandDims Reshape Snapshot Squeeze StopGradient Transpose"
 
 
 @cache
@@ -17,18 +18,15 @@ def tensorflow_dialect() -> Dialect:
         revisions=table.revisions,
         op_names=table.names,
         operators={
-            **{"+": ("AddV2", "Add"), "-": ("Sub",), "neg": ("Neg",)},
-            **{"*": ("Mul",), "/": ("RealDiv", "Div")},
+            "+": ("AddV2", "Add"),
+            "-": ("Sub",),
+            "neg": ("Neg",),
+            "*": ("Mul",),
+            "/": ("RealDiv", "Div"),
         },
         constant_op="Const",
         identity_op="Identity",
         bundle_op="IdentityN",
         index_dtype="int32",
-        infer=_infer,
+        cheap_ops=frozenset(_CHEAP_OPS.split()),
     )
-
-
-def _infer(graph: Graph, nodes: Mapping[str, Node]) -> Inference:
-    from fusedsl.hosts.tensorflow.walk import ShapeWalk
-
-    return ShapeWalk(graph, nodes)

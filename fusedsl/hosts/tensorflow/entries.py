@@ -1,94 +1,84 @@
 """The ways to run a TensorFlow model: its signatures, or else its graph's outputs."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fusedsl.graph.flow import Context, Flow
-from fusedsl.graph.order import postorder
-from fusedsl.graph.protocol import Tensor
-from fusedsl.graph.view import View
+from fusedsl.analysis.flow import TOP, Flow
 from fusedsl.hosts.model import Entry
 from fusedsl.hosts.tensorflow.metagraph import tensor_names
-from fusedsl.hosts.tensorflow.references import parse_tensor
+from fusedsl.hosts.wiring import parse_tensor
+from fusedsl.ir.graph import Body, Node, Value
+from fusedsl.ir.order import postorder
 
 INIT_SIGNATURE = "__saved_model_init_op"
 NOT_DATA = ("resource", "variant")
-# Stateful ops that neither write anything nor wait for anything.
-_HARMLESS = (
-    *("Placeholder", "Variable", "VarHandleOp", "ReadVariableOp", "ResourceGather", "Random"),
-    *("TruncatedNormal", "Multinomial", "TensorArray", "Stack", "Assert", "Ref", "HashTable"),
-    *("LookupTableFind", "LookupTableSize", "PartitionedCall", "StatefulPartitionedCall"),
-    *("While", "If", "Case", "Stateless", "CheckNumerics"),
+# How the names start of stateful ops that neither write anything nor wait for anything.
+_HARMLESS = re.compile(
+    "Placeholder|Variable|VarHandleOp|ReadVariableOp|ResourceGather|Random|TruncatedNormal"
+    "|Multinomial|TensorArray|Stack|Assert|Ref|HashTable|LookupTableFind|LookupTableSize"
+    "|PartitionedCall|StatefulPartitionedCall|While|If|Case|Stateless|CheckNumerics"
 )
 
 
-def entries_of(meta: Any, view: View, named: Sequence[Tensor], part: int) -> Iterator[Entry]:
+def entries_of(meta: Any, body: Body, named: Sequence[Value], part: int) -> Iterator[Entry]:
     signatures = {} if meta is None else dict(sorted(meta.signature_def.items()))
     signatures.pop(INIT_SIGNATURE, None)
     for name, signature in signatures.items():
-        inputs, outputs = (
-            {
-                key if len(names) == 1 else text: parse_tensor(text)
-                for key, info in sorted(infos.items())
-                for names in [tensor_names(info)]
-                for text in names
-            }
-            for infos in (signature.inputs, signature.outputs)
-        )
-        yield from _entry(name, inputs, outputs, view, part)
-    tensors = [t for t in named if t[0] in view.nodes] or ([] if signatures else _ends(view))
-    yield from _entry("", {}, {view.tensor_name(t): t for t in tensors}, view, part)
+        inputs, outputs = _values(signature.inputs, body), _values(signature.outputs, body)
+        yield from _entry(name, inputs, outputs, body, part)
+    values = [v for v in named if v.node.body is body] or ([] if signatures else _ends(body))
+    yield from _entry("", {}, {value.label: value for value in values}, body, part)
+
+
+def _values(infos: Any, body: Body) -> dict[str, Value]:
+    """One side of a signature, by key. The parts of a sparse tensor go by their own names."""
+    values = {}
+    for key, info in sorted(infos.items()):
+        texts = tensor_names(info)
+        for text in texts:
+            name, port = parse_tensor(text)
+            if name in body.nodes:
+                values[key if len(texts) == 1 else text] = body.nodes[name].output(port)
+    return values
 
 
 def _entry(
-    name: str, keyed: dict[str, Tensor], outputs: dict[str, Tensor], view: View, part: int
+    name: str, keyed: dict[str, Value], outputs: dict[str, Value], body: Body, part: int
 ) -> Iterator[Entry]:
-    outputs = {k: t for k, t in outputs.items() if t[0] in view.nodes and _is_data(t, view)}
-    keyed = {key: tensor for key, tensor in keyed.items() if tensor[0] in view.nodes}
-    fed = {node for node, _ in keyed.values()}
+    outputs = {key: value for key, value in outputs.items() if _is_data(value)}
+    fed = {value.node for value in keyed.values()}
 
-    def needs(name: str) -> list[str]:
-        node = view.nodes[name]
-        return [] if name in fed else [*(t[0] for t in node.inputs if t), *node.after]
+    def needs(node: Node) -> list[Node]:
+        return [] if node in fed else [*(v.node for v in node.operands), *node.control_inputs]
 
-    upstream = set(postorder((node for node, _ in outputs.values()), needs))
-    placeholders = [
-        (n, 0) for n in sorted(upstream) if view.nodes[n].op in ("Placeholder", "PlaceholderV2")
-    ]
-    required = [t for t in (*keyed.values(), *placeholders) if t[0] in upstream]
-    feedable = [(n.name, 0) for n in view.nodes.values() if n.op.startswith("Placeholder")]
+    upstream = set(postorder((value.node for value in outputs.values()), needs))
+    feedable = [node for node in body.nodes.values() if node.op.startswith("Placeholder")]
+    placeholders = [node.result for node in feedable if node.op in ("Placeholder", "PlaceholderV2")]
+    placeholders.sort(key=lambda value: value.node.name)
+    required = [value for value in (*keyed.values(), *placeholders) if value.node in upstream]
     aliases = {}
-    for tensor in (*feedable, *keyed.values()):
-        text = view.tensor_name(tensor)
-        aliases.update({text: text, text.removesuffix(":0"): text})
-    for key, tensor in keyed.items():
-        aliases.update(dict.fromkeys((key, f"{key}:0"), view.tensor_name(tensor)))
+    for value in (*(node.result for node in feedable), *keyed.values()):
+        aliases.update({value.label: value.label, value.label.removesuffix(":0"): value.label})
+    for key, value in keyed.items():
+        aliases.update(dict.fromkeys((key, f"{key}:0"), value.label))
     if outputs:
-        inputs = {view.tensor_name(tensor): view.facts(tensor) for tensor in required}
-        yield Entry(
-            name, inputs, aliases, {k: view.tensor_name(t) for k, t in outputs.items()}, part
-        )
+        inputs = {value.label: value.facts for value in required}
+        yield Entry(name, inputs, aliases, {key: v.label for key, v in outputs.items()}, part)
 
 
-def _is_data(tensor: Tensor, view: View) -> bool:
-    has_port = tensor[1] < view.result_count(view.nodes[tensor[0]])
-    return has_port and view.dtype(tensor) not in NOT_DATA
+def _is_data(value: Value) -> bool:
+    return value.port < value.node.result_count and value.dtype not in NOT_DATA
 
 
-def _ends(view: View) -> list[Tensor]:
+def _ends(body: Body) -> list[Value]:
     """What nothing reads, leaving out whatever trains, saves, or exists only on a branch."""
-    flow = Flow(view)
-    risky: set[str] = set()
-    for name in flow.of_node:
-        node = view.nodes[name]
-        harmless = view.schemas[node.op].pure or node.op.startswith(_HARMLESS)
-        if not harmless or not risky.isdisjoint(view.needs(node)):
-            risky.add(name)
-
-    def is_end(name: str) -> bool:
-        return view.is_sink(name) and name not in risky and bool(view.nodes[name].inputs)
-
-    ends = [
-        (n, p) for n in view.nodes if is_end(n) for p in range(view.result_count(view.nodes[n]))
-    ]
-    return [tensor for tensor in ends if flow.of_tensor(tensor) == Context()]
+    flow = Flow(body)
+    risky: set[Node] = set()
+    for node in flow.of_node:
+        harmless = node.schema.pure or _HARMLESS.match(node.op)
+        if not harmless or not risky.isdisjoint(node.predecessors):
+            risky.add(node)
+    ends = [n for n in body.nodes.values() if n.is_sink and n.inputs and n not in risky]
+    values = [node.output(port) for node in ends for port in range(node.result_count)]
+    return [value for value in values if flow.of_value(value) == TOP]

@@ -1,120 +1,109 @@
-"""A FunctionDef behind the graph protocol. Its arguments are nodes of the op `_Arg`."""
+"""The host of a FunctionDef's nodes. Its arguments are nodes of the op `_Arg`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fusedsl.graph.protocol import Edit, Facts, Node, Shape, Tensor, heirs_of
-from fusedsl.graph.schema import OpSchema
-from fusedsl.hosts.model import check_wiring
 from fusedsl.hosts.tensorflow.attributes import Attributes, dtype_name, read_shape
 from fusedsl.hosts.tensorflow.graph import NodeGraph
-from fusedsl.hosts.tensorflow.references import graph_reference, parse_tensor, result_labels
+from fusedsl.hosts.tensorflow.nodes import OUTPUT_DTYPES, Library
+from fusedsl.hosts.tensorflow.references import graph_reference, result_labels
+from fusedsl.ir.dialect import Schemas
+from fusedsl.ir.edits import heirs_of
+from fusedsl.ir.facts import UNKNOWN, Facts, Shape
+from fusedsl.ir.graph import Barrier, BuiltNode, Edit, Node, Value
+from fusedsl.ir.schema import OpSchema
 
 
 class FunctionGraph(NodeGraph):
     def __init__(self, function: Any, declared: Mapping[str, OpSchema], version: int) -> None:
         self.function = function
-        self._labels: dict[str, list[str]] = {}
-        self._whole_lists: set[str] = set()
-        self._variables: dict[str, Shape | None] = {}
-        self._returned: dict[str, Tensor] = {}
-        super().__init__(function.node_def, declared, version)
-        self._outputs = list(self._returned.values())
+        self._labels: dict[Node, list[str]] = {}
+        self._whole_lists: set[Node] = set()
+        """Nodes of which one reference names a whole list of results."""
+        self._variables: dict[Value, Shape | None] = {}
+        self._control_returns = dict(function.control_ret)
+        super().__init__(function.signature.name, function.node_def, declared, version)
 
-    def _read(self, field: Any) -> list[Node]:
-        arguments = self._read_arguments()
-        definitions = list(field)
-        self.definitions.update((definition.name, definition) for definition in definitions)
-        nodes = []
-        for definition in definitions:
-            texts = list(definition.input)
-            inputs = [self._parse(text) for text in texts if text[:1] != "^"]
-            nodes.append(self._node(definition, inputs, [t[1:] for t in texts if t[:1] == "^"]))
-        self._returned = {
-            key: self._parse(self.function.ret[key]) for key in sorted(self.function.ret)
-        }
-        returns = Node("the function's result", "", tuple(self._returned.values()))
-        check_wiring(
-            [*arguments, *nodes, returns], f" in function `{self.function.signature.name}`"
-        )
-        # One reference to a whole list of tensors is beyond the protocol, so hands off.
-        lists = self._whole_lists
-        tangled = lists | {n.name for n in nodes if any(t and t[0] in lists for t in n.inputs)}
-        return arguments + [n._replace(opaque=True) if n.name in tangled else n for n in nodes]
-
-    def _read_arguments(self) -> list[Node]:
-        function = self.function
+    def _read_parameters(self) -> list[Node]:
+        function, arguments = self.function, self.function.signature.input_arg
+        schema = Schemas(self.body.dialect, {})["_Arg"]
         shapes = (
             function.attr["_input_shapes"].list.shape if "_input_shapes" in function.attr else ()
         )
-        for index, argument in enumerate(function.signature.input_arg):
+        for index, argument in enumerate(arguments):
             own = function.arg_attr[index].attr if index in function.arg_attr else {}
             stated = own["_output_shapes"].list.shape if "_output_shapes" in own else ()
             shape = read_shape(stated[0]) if stated else None
-            if shape is None and len(shapes) == len(function.signature.input_arg):
+            if shape is None and len(shapes) == len(arguments):
                 shape = read_shape(shapes[index])
-            dtype = dtype_name(argument.type) if argument.type else None
-            self._stated[argument.name] = [Facts(dtype, shape)]
+            node = Node(self.body, argument.name, schema)
+            node.implicit = True
+            node.result.stated = Facts(dtype_name(argument.type) if argument.type else None, shape)
             if len(argument.handle_data) == 1:
-                self._variables[argument.name] = read_shape(argument.handle_data[0].shape)
-        return [
-            Node(argument.name, "_Arg", implicit=True) for argument in function.signature.input_arg
-        ]
+                self._variables[node.result] = read_shape(argument.handle_data[0].shape)
+            self.body.parameters.append(node.result)
+        return [value.node for value in self.body.parameters]
 
-    def _parse(self, text: str) -> Tensor:
+    def _finish_reading(self, nodes: list[Node]) -> None:
+        for key in sorted(self.function.ret):
+            self.body.add_result(self._value(self.function.ret[key], "the function's result"))
+        for node in nodes if self._whole_lists else ():
+            if not self._whole_lists.isdisjoint([node, *(value.node for value in node.operands)]):
+                node.bar(Barrier.TENSOR_LIST)
+        super()._finish_reading(nodes)
+
+    def _value(self, text: str, reader: str) -> Value:
         name, _, label = text.partition(":")
-        if name not in self.definitions:
-            return parse_tensor(text)
-        labels = self._labels_of(name)
+        node = self._index.by_name.get(name)
+        if node is None or node.implicit:
+            return super()._value(text, reader)
+        labels = self._labels_of(node)
         if ":" not in label:
             if f"{label}:1" in labels or f"{label}:0" not in labels:
-                self._whole_lists.add(name)
+                self._whole_lists.add(node)
             label += ":0"
         if label not in labels:  # of an op that we do not know
             labels.append(label)
-        return name, labels.index(label)
+        return node.output(labels.index(label))
 
-    def _labels_of(self, name: str) -> list[str]:
-        if name not in self._labels:
-            definition = self.definitions[name]
-            schema = self.dialect.schema(definition.op)
-            if definition.op in self._declared and (
-                schema is None or "_output_dtypes" in definition.attr
-            ):
+    def _labels_of(self, node: Node) -> list[str]:
+        if node not in self._labels:
+            definition, schema = node.origin, node.schema
+            if definition.op in self._declared and OUTPUT_DTYPES in definition.attr:
                 schema = self._declared[definition.op]
-            if name in self.added and name not in self.calls:
-                schema = self.added[name].schema
-            self._labels[name] = result_labels(schema, Attributes(definition.attr))
-        return self._labels[name]
+            elif definition.op != node.op:  # it has been written as a call
+                schema = self.body.dialect.require(definition.op)
+            self._labels[node] = result_labels(schema, Attributes(definition.attr))
+        return self._labels[node]
 
-    def _read_facts(self, name: str) -> Sequence[Facts]:
-        node, stated = self.by_name[name], super()._read_facts(name)
-        if not stated and node.op == "ReadVariableOp" and node.inputs and node.inputs[0]:
-            return [Facts(None, self._variables.get(node.inputs[0][0]))]
+    def stated(self, value: Value) -> Facts:
+        stated, node = super().stated(value), value.node
+        if stated == UNKNOWN and node.op == "ReadVariableOp" and node.operands and not value.port:
+            return Facts(None, self._variables.get(node.operands[0]))
         return stated
 
-    def rewrite(self, edits: Sequence[Edit], order: Sequence[str]) -> "FunctionGraph":
-        super().rewrite(edits, order)
-        heirs, waits = heirs_of(edits), self.function.control_ret
-        for key in [key for key in waits if waits[key] in heirs]:
-            waits[key] = heirs[waits[key]]
-        return self
+    def record(self, edits: Sequence[Edit]) -> None:
+        super().record(edits)
+        if returns := self._control_returns:
+            heirs = {old.name: new.name for old, new in heirs_of(edits).items()}
+            self._control_returns = {key: heirs.get(name, name) for key, name in returns.items()}
 
-    def _write_inputs(self) -> None:
-        """A reference spells out its op's output, so readers of a replaced node change too."""
-        for name in self.added:
-            self._labels.pop(name, None)
-        super()._write_inputs()
-        for name, node in self.by_name.items():
-            for index, tensor in enumerate(filter(None, node.inputs)):
-                if tensor[0] in self.added:
-                    self.definitions[name].input[index] = self.reference(tensor)
-        for key, tensor in self._returned.items():
-            if tensor[0] in self.added:
-                self.function.ret[key] = self.reference(tensor)
+    def write(self, library: Library) -> None:
+        super().write(library)
+        for key, value in zip(sorted(self.function.ret), self.body.results, strict=True):
+            if isinstance(value.node, BuiltNode):
+                self.function.ret[key] = self.reference(value)
+        self.function.control_ret.update(self._control_returns)
 
-    def reference(self, tensor: Tensor) -> str:
-        name, port = tensor
-        if name not in self.definitions:
-            return graph_reference(tensor)
-        return f"{name}:{self._labels_of(name)[port]}"
+    def _write_inputs(self, node: Node) -> None:
+        """A reference spells out its op's output, so the readers of a replaced value change too."""
+        super()._write_inputs(node)
+        data = [index for index, text in enumerate(node.origin.input) if text[:1] != "^"]
+        for index, value in zip(data, node.operands, strict=True):
+            if isinstance(value.node, BuiltNode):
+                node.origin.input[index] = self.reference(value)
+
+    def reference(self, value: Value) -> str:
+        if value.node.implicit:
+            return graph_reference(value)
+        return f"{value.node.name}:{self._labels_of(value.node)[value.port]}"

@@ -8,11 +8,11 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2
 
-from fusedsl.graph.order import postorder
-from fusedsl.graph.schema import OpSchema
 from fusedsl.hosts import optable
 from fusedsl.hosts.tensorflow.protos import DESCRIPTORS
 from fusedsl.hosts.tensorflow.schemas import schema_of
+from fusedsl.ir.order import postorder
+from fusedsl.ir.schema import OpSchema
 
 
 def descriptor_set() -> bytes:

@@ -1,70 +1,92 @@
-"""Asking TensorFlow for the shapes that the walk cannot work out."""
+"""Dtypes and shapes in the TensorFlow dialect."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from importlib.util import find_spec
 
-from fusedsl.graph.protocol import Facts, Graph, Node, Shape, Tensor
-from fusedsl.hosts.tensorflow.attributes import WRITABLE, write_attribute, write_tensor
-from fusedsl.hosts.tensorflow.library import import_tensorflow
+from fusedsl.hosts.tensorflow.knowledge import both
+from fusedsl.hosts.tensorflow.walk import ShapeWalk
+from fusedsl.ir.facts import Shape
+from fusedsl.ir.graph import Inference, Node, Value
 
-_LARGEST_CONSTANT = 1024
+
+class TensorFlowInference(Inference):
+    """Three walks that differ in what they take on trust. None sees what another has found."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        """`nodes` are those of the file. They may since have been removed from their body."""
+        self._nodes = nodes
+        self._dtypes: dict[Value, str | None] = {}
+        self._quick = ShapeWalk(lambda value: value.stated.shape)
+        self._derived = ShapeWalk(lambda value: None if value.node.inputs else value.stated.shape)
+        self._thorough = ShapeWalk(lambda v: both(v.stated.shape, self._from_tensorflow.get(v)))
+
+    def shape(self, value: Value) -> Shape | None:
+        return self._quick.shape(value)
+
+    def derived_shape(self, value: Value) -> Shape | None:
+        return self._derived.shape(value)
+
+    def thorough_shape(self, value: Value) -> Shape | None:
+        can_learn_more = self._quick.has_gap(value) and _has_tensorflow()
+        return (self._thorough if can_learn_more else self._quick).shape(value)
+
+    def advice(self, value: Value) -> str:
+        if self._quick.has_gap(value) and not _has_tensorflow():
+            return "TensorFlow may be able to tell: install the `tensorflow` extra of fusedsl"
+        return ""
+
+    @cached_property
+    def _from_tensorflow(self) -> Mapping[Value, Shape | None]:
+        from fusedsl.hosts.tensorflow.sketch import infer_shapes
+
+        return infer_shapes(self._nodes)
+
+    def dtype(self, value: Value) -> str | None:
+        if value not in self._dtypes:
+            self._dtypes[value] = self._own_dtype(value) or self._read_as.get(value)
+        return self._dtypes[value]
+
+    def _own_dtype(self, value: Value) -> str | None:
+        """As stated, or as an attribute says, or else that of an operand of the same type."""
+        trail: dict[Value, None] = {}
+        dtype = None
+        while value not in trail and not (dtype := value.stated.dtype):
+            trail[value] = None
+            node = value.node
+            ports = node.schema.result_ports(node.attributes) or ()
+            if value.port >= len(ports):
+                break
+            variable, dtype = ports[value.port].type_variable, ports[value.port].dtype or None
+            if not variable or variable in node.attributes:
+                break
+            operands = zip(node.inputs, node.schema.operand_ports(len(node.inputs)), strict=False)
+            source = next((v for v, port in operands if port.type_variable == variable), None)
+            if source is None:
+                break
+            value = source.original
+            if dtype := self._dtypes.get(value):
+                break
+        if dtype:
+            self._dtypes.update(dict.fromkeys(trail, dtype))
+        return dtype
+
+    @cached_property
+    def _read_as(self) -> dict[Value, str]:
+        """The dtypes that the readers of unknown ops expect."""
+        dtypes = {}
+        for node in self._nodes:
+            ports = node.schema.operand_ports(len(node.inputs))
+            for value, port in zip(node.inputs, ports, strict=False):
+                if value and node.body.dialect.schema(value.original.node.op) is None:
+                    dtype = port.dtype or node.attribute(port.type_variable)
+                    if isinstance(dtype, str):
+                        dtypes[value.original] = dtype
+        return dtypes
 
 
-def infer_shapes(
-    graph: Graph, nodes: Mapping[str, Node], facts_of: Callable[[Tensor], Facts]
-) -> Mapping[str, Sequence[Shape | None]]:
-    """Import a sketch of the graph, with placeholders for weights, calls and unknown ops."""
-    tf = import_tensorflow("shape inference")
-    sketch = tf.compat.v1.GraphDef()
-    sketch.versions.producer = tf.version.GRAPH_DEF_VERSION
-    copies = {node.name: f"n{i}" for i, node in enumerate(nodes.values()) if _can_copy(node, graph)}
-    stand_ins: dict[Tensor, str] = {}
-
-    def reference(tensor: Tensor) -> str:
-        if tensor[0] in copies:
-            return f"{copies[tensor[0]]}:{tensor[1]}"
-        if tensor not in stand_ins:
-            stand_ins[tensor] = f"p{len(stand_ins)}"
-            placeholder = sketch.node.add(name=stand_ins[tensor], op="Placeholder")
-            dtype, shape = facts_of(tensor)
-            write_attribute(placeholder.attr["dtype"], dtype or "float32", "dtype")
-            write_attribute(placeholder.attr["shape"], shape, "shape")
-        return stand_ins[tensor]
-
+def _has_tensorflow() -> bool:
     try:
-        for name, copy in copies.items():
-            inputs = [reference(tensor) for tensor in nodes[name].inputs if tensor]
-            _fill(sketch.node.add(name=copy, op=nodes[name].op, input=inputs), name, graph)
-        with tf.Graph().as_default() as imported:
-            tf.import_graph_def(sketch, name="")
-    except Exception:  # a graph that TensorFlow cannot take, or attributes of the wrong kind
-        return {}
-    results = {name: imported.get_operation_by_name(copy).outputs for name, copy in copies.items()}
-    return {
-        name: [None if t.shape.rank is None else tuple(t.shape.as_list()) for t in tensors]
-        for name, tensors in results.items()
-    }
-
-
-def _can_copy(node: Node, graph: Graph) -> bool:
-    schema = graph.dialect.schema(node.op)
-    if schema is None or node.opaque or node.op.startswith(("Placeholder", "_")):
+        return find_spec("tensorflow") is not None
+    except (ImportError, ValueError):
         return False
-    if node.op == "Const":
-        shape = graph.facts((node.name, 0)).shape
-        small = shape is not None and math.prod(size or 0 for size in shape) <= _LARGEST_CONSTANT
-        return small and graph.values(node.name) is not None
-    if any(port.mutable for port in schema.inputs + schema.outputs) or node.op == "ReadVariableOp":
-        return False
-    return all(attribute.type in WRITABLE for attribute in schema.attributes.values())
-
-
-def _fill(target: Any, name: str, graph: Graph) -> None:
-    schema, attributes = graph.dialect.schema(target.op), graph.attributes(name)
-    for key, attribute in schema.attributes.items() if schema else ():
-        if key in attributes and attribute.type in WRITABLE:
-            write_attribute(target.attr[key], attributes[key], attribute.type)
-    if target.op == "Const":
-        dtype, shape = graph.facts((name, 0))
-        write_tensor(target.attr["value"].tensor, graph.values(name) or (), dtype or "", shape)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from fusedsl.graph.protocol import Shape
+from fusedsl.ir.facts import Shape
 
 MOST_VALUES = 64
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from fusedsl.graph.protocol import Edit, Tensor
 from fusedsl.hosts.tensorflow.protos import message
-from fusedsl.hosts.tensorflow.references import parse_tensor
+from fusedsl.hosts.wiring import parse_tensor
+from fusedsl.ir.graph import Edit
 
 _CONTEXTS = {"cond_context": "CondContextDef", "while_context": "WhileContextDef"}
 
@@ -41,7 +41,7 @@ def fed_nodes(meta: Any) -> set[str]:
     return {parse_tensor(name)[0] for name in (*names, meta.saver_def.filename_tensor_name)}
 
 
-def named_tensors(meta: Any) -> list[Tensor]:
+def named_tensors(meta: Any) -> list[tuple[str, int]]:
     """Everything that a user of the MetaGraph can ask for by name."""
     saver = meta.saver_def
     names = [*fed_nodes(meta), saver.save_tensor_name, saver.restore_op_name]
@@ -86,15 +86,16 @@ def _update(context: Any, edits: Sequence[Edit]) -> bool:
         by_node.setdefault(parse_tensor(text)[0], []).append(text)
     gone: set[str] = set()
     for edit in edits:
-        gone.update(edit.removed)
-        first = "{}:{}".format(*edit.outputs[0])
+        removed = [node.name for node in edit.removed]
+        gone.update(removed)
+        kept = [value.label for value in edit.successors]
+        first = kept[0]
         is_inside = first in values and first not in external
-        kept = {f"{name}:{port}" for name, port in edit.outputs}
-        for text in (text for name in edit.removed for text in by_node.pop(name, ())):
+        for text in (text for name in removed for text in by_node.pop(name, ())):
             if text not in kept:
                 values.pop(text, None)
         for node in edit.added:
-            texts = [f"{node.name}:{port}" for port in range(len(node.outputs))]
+            texts = [value.label for value in node.outputs]
             values.update(dict.fromkeys(texts if is_inside else ()))
             by_node[node.name] = texts
     if parse_tensor(context.pivot_name)[0] in gone:

@@ -4,20 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fusedsl.graph.protocol import Tensor
-from fusedsl.graph.schema import OpSchema
+from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.schema import OpSchema
 
 
-def parse_tensor(text: str) -> Tensor:
-    if ":" in text:
-        name, _, port = text.rpartition(":")
-        if port.isascii() and port.isdigit() and len(port) < 10:
-            return name, int(port)
-    return text, 0
-
-
-def graph_reference(tensor: Tensor) -> str:
-    return f"{tensor[0]}:{tensor[1]}" if tensor[1] else tensor[0]
+def graph_reference(value: Value) -> str:
+    return f"{value.node.name}:{value.port}" if value.port else value.node.name
 
 
 def result_labels(schema: OpSchema | None, attributes: Mapping[str, Any]) -> list[str]:
@@ -30,6 +22,6 @@ def result_labels(schema: OpSchema | None, attributes: Mapping[str, Any]) -> lis
     return labels
 
 
-def set_inputs(definition: Any, data: Sequence[str], after: Sequence[str]) -> None:
+def set_inputs(definition: Any, data: Sequence[str], control_inputs: Sequence[Node]) -> None:
     """TensorFlow wants the data inputs first."""
-    definition.input[:] = [*data, *(f"^{name}" for name in after)] if after else data
+    definition.input[:] = [*data, *(f"^{node.name}" for node in control_inputs)]

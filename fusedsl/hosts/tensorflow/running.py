@@ -3,12 +3,10 @@
 import os
 import re
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from fusedsl.graph.order import fresh_name
-from fusedsl.graph.protocol import Tensor
-from fusedsl.graph.view import View
 from fusedsl.hosts.model import Entry, Observed, RunFailed, Site
 from fusedsl.hosts.tensorflow import metagraph
 from fusedsl.hosts.tensorflow.attributes import write_attribute
@@ -16,41 +14,45 @@ from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
 from fusedsl.hosts.tensorflow.entries import INIT_SIGNATURE, NOT_DATA, entries_of
 from fusedsl.hosts.tensorflow.function_graph import FunctionGraph
 from fusedsl.hosts.tensorflow.graph import NodeGraph
+from fusedsl.hosts.tensorflow.layouts import put_channels_last
 from fusedsl.hosts.tensorflow.library import import_tensorflow
-from fusedsl.hosts.tensorflow.model import Part, TensorFlowModel
-from fusedsl.hosts.tensorflow.references import parse_tensor
+from fusedsl.hosts.tensorflow.model import TensorFlowModel
+from fusedsl.hosts.tensorflow.program import Part
+from fusedsl.hosts.wiring import parse_tensor
+from fusedsl.ir.graph import Value
+from fusedsl.ir.names import fresh_name
 
 
 class TensorFlowRunner:
     def __init__(self, model: TensorFlowModel) -> None:
         self._tf = import_tensorflow("verifying a model")
         self._model = model
-        model.finish()
 
     def entries(self, outputs: Sequence[str]) -> Sequence[Entry]:
-        self._model.graphs({})
-        parts, named = enumerate(self._model.parts), [*map(self._model.resolve, outputs)]
-        return [e for i, part in parts for e in entries_of(part.meta, View(part.main), named, i)]
+        program = self._model.read({})
+        named = [value for name in outputs for value in program.values_named(name)]
+        parts = enumerate(program.parts)
+        return [e for i, part in parts for e in entries_of(part.meta, part.main.body, named, i)]
 
     def run(self, entry: Entry, feeds: Mapping[str, Any], watch: Iterable[Site]) -> Observed:
-        tf, model = self._tf, self._model.copy()
-        model.graphs({})
-        part = model.parts[entry.part]
+        tf, part = self._tf, self._model.copy().read({}).parts[entry.part]
         seen: dict[Site, list[Any]] = {}
         callbacks = tf.Graph()  # keeps the taps' Python functions registered
-        ends = []
-        for label, graph in part.graphs:
-            view = View(graph)
-            position = {name: index for index, name in enumerate(view.sorted_names())}
-            here = {parse_tensor(name): (at, name) for at, name in watch if at == label}
-            for tensor in sorted(
-                (t for t in here if t[0] in position), key=lambda t: position[t[0]]
-            ):
-                dtype = view.dtype(tensor)
-                if dtype and dtype not in NOT_DATA:
-                    token = _register(tf, callbacks, seen.setdefault(here[tensor], []))
-                    ends.append(_tap(graph, view, tensor, dtype, token, entry))
+        ends, watched = [], set(watch)
+        for graph in part.graphs:
+            label = graph.body.label
+            ports = defaultdict(list)
+            for name, port in sorted(parse_tensor(name) for at, name in watched if at == label):
+                ports[name].append(port)
+            for node in graph.body.sorted_nodes() if ports else ():
+                for value in map(node.output, ports.get(node.name, ())):
+                    if value.dtype and value.dtype not in NOT_DATA:
+                        token = _register(tf, callbacks, seen.setdefault((label, value.label), []))
+                        ends.append(_tap(graph, value, token, entry))
         _make_repeatable(part.graph_def)
+        put_channels_last(part.graph_def.node, is_function=False)
+        for function in part.graph_def.library.function:
+            put_channels_last(function.node_def, is_function=True)
         config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
         # The graphs are compared as they are written, not as an optimiser would leave them.
         config.graph_options.rewrite_options.disable_meta_optimizer = True
@@ -75,9 +77,9 @@ class TensorFlowRunner:
             session.run(saver.restore_op_name, {saver.filename_tensor_name: str(checkpoint)})
         else:
             # With no checkpoint, initial values serve as well: both graphs get the same.
-            for name, node in part.main.by_name.items():
+            for name, node in part.main.body.nodes.items():
                 variable = node.op in ("Assign", "AssignVariableOp") and node.inputs[0]
-                if variable and name == f"{variable[0]}/Assign":
+                if variable and name == f"{variable.node.name}/Assign":
                     session.run(name)
         if meta is None or folder is None:
             return
@@ -105,26 +107,25 @@ def _register(tf: Any, graph: Any, values: list[Any]) -> bytes:
     return bytes(op.get_attr("token"))
 
 
-def _tap(
-    graph: NodeGraph, view: View, tensor: Tensor, dtype: str, token: bytes, entry: Entry
-) -> str:
-    """Add a node that reports `tensor`, which works even where nothing can be fetched.
+def _tap(graph: NodeGraph, value: Value, token: bytes, entry: Entry) -> str:
+    """Add a node that reports `value`, which works even where nothing can be fetched.
 
     Its node's readers wait for the tap. Returns the tap's name if it must be run by name instead.
     """
-    name = fresh_name(f"{tensor[0]}/tap_{tensor[1]}", set(view.nodes))
-    tap = graph.field.add(name=name, op="PyFunc", input=[graph.reference(tensor)])
+    name = fresh_name(f"{value.node.name}/tap_{value.port}", set(graph.body.nodes))
+    tap = graph.field.add(name=name, op="PyFunc", input=[graph.reference(value)])
     tap.attr["token"].s = token
-    write_attribute(tap.attr["Tin"], [dtype], "dtypes")
+    write_attribute(tap.attr["Tin"], [value.dtype], "dtypes")
     write_attribute(tap.attr["Tout"], [], "dtypes")
-    for reader in {reader.name for reader in view.readers[tensor[0]]}:
-        graph.definitions[reader].input.append(f"^{name}")
+    for reader in set(value.node.readers):
+        reader.origin.input.append(f"^{name}")
     if isinstance(graph, FunctionGraph):
         graph.function.signature.is_stateful = True
         graph.function.signature.control_output.append(name)
         graph.function.control_ret[name] = name
         return ""
-    return name if any(parse_tensor(t)[0] == tensor[0] for t in entry.fetches.values()) else ""
+    fetched = (parse_tensor(text)[0] for text in entry.fetches.values())
+    return name if value.node.name in fetched else ""
 
 
 def _make_repeatable(graph_def: Any) -> None:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from fusedsl.graph.schema import Attribute, OpSchema, Port, Role
 from fusedsl.hosts.tensorflow.attributes import dtype_name, read_attribute
+from fusedsl.ir.schema import Attribute, OpSchema, Port, Role
 
 # TensorFlow's own flag misses Add, Minimum and Maximum.
 _COMMUTATIVE = {

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from fusedsl.graph.protocol import Graph, Node
 from fusedsl.hosts.tensorflow.knowledge import (
     MOST_VALUES,
     NOTHING,
@@ -24,16 +23,15 @@ from fusedsl.hosts.tensorflow.knowledge import (
     sizes,
     vector,
 )
+from fusedsl.ir.graph import Node
 
 
-class Call(NamedTuple):
+class Invocation(NamedTuple):
     node: Node
     inputs: Sequence[Known]
-    graph: Graph
 
     def attribute(self, name: str) -> Any:
-        schema = self.graph.dialect.schema(self.node.op)
-        return schema and schema.value_of(name, self.graph.attributes(self.node.name))
+        return self.node.attribute(name)
 
     def shape_attribute(self, name: str) -> Any:
         shape = self.attribute(name)
@@ -44,7 +42,7 @@ class Call(NamedTuple):
         return min(int(self.attribute(name)), 100_000)
 
 
-Rule = Callable[[Call], Known | list[Known]]
+Rule = Callable[[Invocation], Known | list[Known]]
 RULES: dict[str, Rule] = {}
 
 
@@ -71,26 +69,27 @@ def _insert(shape: Sequence[Any], axis: int, size: Any) -> tuple[Any, ...]:
 
 
 @rule("Identity StopGradient PreventGradient Snapshot Enter Exit NextIteration LoopCond")
-def _same(call: Call) -> Known:
+def _same(call: Invocation) -> Known:
     return call.inputs[0]
 
 
 @rule("IdentityN")
-def _all_same(call: Call) -> list[Known]:
+def _all_same(call: Invocation) -> list[Known]:
     return list(call.inputs)
 
 
 @rule(
     "Abs Ceil CheckNumerics ClipByValue Cos Cumsum Elu Erf Erfc Exp Floor LeakyRelu Log Log1p"
     " LogSoftmax LogicalNot LRN Neg OnesLike Reciprocal Relu Relu6 ReverseSequence ReverseV2"
+    " Acos Acosh Asin Asinh Atan Atanh Cosh Expm1 Inv IsFinite IsInf IsNan Rint Sinh Tan"
     " Round Rsqrt Selu Sigmoid Sign Sin Softmax Softplus Softsign Sqrt Square Tanh ZerosLike"
 )
-def _same_shape(call: Call) -> Known:
+def _same_shape(call: Invocation) -> Known:
     return Known(call.inputs[0].shape)
 
 
 @rule("Cast")
-def _cast(call: Call) -> Known:
+def _cast(call: Invocation) -> Known:
     shape, values, _ = call.inputs[0]
     keeps = values is not None and call.attribute("DstT") in ("int32", "int64")
     return Known(shape, _in_range(values) if keeps else None)
@@ -102,8 +101,14 @@ def _in_range(values: Any) -> tuple[int | None, ...]:
 
 
 _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
-    **{"Add": operator.add, "AddV2": operator.add, "Sub": operator.sub, "Mul": operator.mul},
-    **{"Minimum": min, "Maximum": max, "FloorDiv": operator.floordiv, "FloorMod": operator.mod},
+    "Add": operator.add,
+    "AddV2": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "Minimum": min,
+    "Maximum": max,
+    "FloorDiv": operator.floordiv,
+    "FloorMod": operator.mod,
 }
 
 
@@ -111,7 +116,7 @@ _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "Add AddV2 Sub Mul Minimum Maximum FloorDiv FloorMod Div DivNoNan RealDiv Pow"
     " SquaredDifference Greater GreaterEqual Less LessEqual LogicalAnd LogicalOr"
 )
-def _binary(call: Call) -> Known:
+def _binary(call: Invocation) -> Known:
     a, b = call.inputs
     shape = broadcast(a.shape, b.shape)
     if a.values is None or b.values is None or call.node.op not in _ARITHMETIC:
@@ -124,17 +129,17 @@ def _binary(call: Call) -> Known:
 
 
 @rule("Equal NotEqual")
-def _compare(call: Call) -> Known | list[Known]:
+def _compare(call: Invocation) -> Known | list[Known]:
     return _binary(call) if call.attribute("incompatible_shape_error") else NOTHING
 
 
 @rule("SelectV2")
-def _select_v2(call: Call) -> Known:
+def _select_v2(call: Invocation) -> Known:
     return Known(reduce(broadcast, (each.shape for each in call.inputs)))
 
 
 @rule("Select AddN")
-def _alike(call: Call) -> Known:
+def _alike(call: Invocation) -> Known:
     return Known(reduce(both, (each.shape for each in call.inputs[call.node.op == "Select" :])))
 
 
@@ -142,28 +147,28 @@ def _alike(call: Call) -> Known:
 
 
 @rule("Placeholder PlaceholderV2 PlaceholderWithDefault VariableV2")
-def _declared(call: Call) -> Known:
+def _declared(call: Invocation) -> Known:
     # Very old files write an unknown shape as a scalar's, so a host states that one if it can.
     return Known(call.shape_attribute("shape") or None)
 
 
 @rule("EnsureShape")
-def _ensure_shape(call: Call) -> Known:
+def _ensure_shape(call: Invocation) -> Known:
     return Known(both(call.inputs[0].shape, call.shape_attribute("shape")))
 
 
 @rule("VarHandleOp")
-def _variable(call: Call) -> Known:
+def _variable(call: Invocation) -> Known:
     return Known((), element=call.shape_attribute("shape"))
 
 
 @rule("Fill RandomUniform RandomStandardNormal TruncatedNormal")
-def _filled(call: Call) -> Known:
+def _filled(call: Invocation) -> Known:
     return Known(elements(call.inputs[0]))
 
 
 @rule("Range")
-def _range(call: Call) -> Known:
+def _range(call: Invocation) -> Known:
     bounds = [elements(each)[0] for each in call.inputs]
     if None in bounds:
         return Known((None,))
@@ -172,13 +177,13 @@ def _range(call: Call) -> Known:
 
 
 @rule("Shape")
-def _shape(call: Call) -> Known:
+def _shape(call: Invocation) -> Known:
     shape = call.inputs[0].shape
     return Known((None,)) if shape is None else vector(shape)
 
 
 @rule("Size Rank")
-def _size(call: Call) -> Known:
+def _size(call: Invocation) -> Known:
     shape = call.inputs[0].shape
     if shape is None:
         return SCALAR
@@ -189,7 +194,7 @@ def _size(call: Call) -> Known:
 
 
 @rule("Reshape")
-def _reshape(call: Call) -> Known:
+def _reshape(call: Invocation) -> Known:
     source, wanted = call.inputs[0], elements(call.inputs[1])
     total = None if source.shape is None else product(source.shape)
     rest = product([size for size in wanted if size != -1])
@@ -199,18 +204,18 @@ def _reshape(call: Call) -> Known:
 
 
 @rule("BroadcastTo")
-def _broadcast_to(call: Call) -> Known:
+def _broadcast_to(call: Invocation) -> Known:
     return Known(elements(call.inputs[1]))
 
 
 @rule("ExpandDims")
-def _expand_dims(call: Call) -> Known:
+def _expand_dims(call: Invocation) -> Known:
     source, (axis,) = call.inputs[0], integers(call.inputs[1])
     return Known(_insert(sizes(source), axis, 1), None if source.shape else source.values)
 
 
 @rule("Squeeze")
-def _squeeze(call: Call) -> Known:
+def _squeeze(call: Invocation) -> Known:
     shape = sizes(call.inputs[0])
     axes = {axis % len(shape) for axis in call.attribute("squeeze_dims")}
     axes = axes or {axis for axis, size in enumerate(shape) if int(size) == 1}
@@ -218,13 +223,13 @@ def _squeeze(call: Call) -> Known:
 
 
 @rule("Transpose")
-def _transpose(call: Call) -> Known:
+def _transpose(call: Invocation) -> Known:
     shape, order = call.inputs[0].shape, elements(call.inputs[1])
     return Known(tuple(None if shape is None or axis is None else shape[axis] for axis in order))
 
 
 @rule("Pack")
-def _pack(call: Call) -> Known:
+def _pack(call: Invocation) -> Known:
     shape = reduce(both, (each.shape for each in call.inputs))
     if shape == ():
         return vector([elements(each)[0] if each.values else None for each in call.inputs])
@@ -232,7 +237,7 @@ def _pack(call: Call) -> Known:
 
 
 @rule("Unpack")
-def _unpack(call: Call) -> list[Known]:
+def _unpack(call: Invocation) -> list[Known]:
     source = call.inputs[0]
     if source.values is not None:
         return [scalar(value) for value in source.values]
@@ -240,7 +245,7 @@ def _unpack(call: Call) -> list[Known]:
 
 
 @rule("ConcatV2")
-def _concat(call: Call) -> Known:
+def _concat(call: Invocation) -> Known:
     parts, (axis,) = call.inputs[:-1], integers(call.inputs[-1])
     others = reduce(both, (part.shape and _put(part.shape, axis, None) for part in parts))
     lengths: list[Any] = [part.shape[axis] if part.shape else None for part in parts]
@@ -251,13 +256,13 @@ def _concat(call: Call) -> Known:
 
 
 @rule("Split")
-def _split(call: Call) -> list[Known]:
+def _split(call: Invocation) -> list[Known]:
     (axis,), shape, count = integers(call.inputs[0]), sizes(call.inputs[1]), call.count("num_split")
     return [Known(_put(shape, axis, shape[axis] and shape[axis] // count))] * count
 
 
 @rule("SplitV")
-def _split_v(call: Call) -> list[Known]:
+def _split_v(call: Invocation) -> list[Known]:
     shape, lengths, (axis,) = (
         sizes(call.inputs[0]),
         integers(call.inputs[1]),
@@ -268,17 +273,17 @@ def _split_v(call: Call) -> list[Known]:
 
 
 @rule("Tile")
-def _tile(call: Call) -> Known:
+def _tile(call: Invocation) -> Known:
     times = elements(call.inputs[1])
     shape = call.inputs[0].shape or (None,) * len(times)
     return Known(tuple(map(product, zip(shape, times, strict=True))))
 
 
 @rule("Pad PadV2 MirrorPad")
-def _pad(call: Call) -> Known:
+def _pad(call: Invocation) -> Known:
     shape, paddings = sizes(call.inputs[0]), call.node.inputs[1]
     is_small = call.inputs[1].shape == (len(shape), 2)
-    amounts = call.graph.values(paddings[0]) if paddings and is_small else None
+    amounts = paddings.original.node.elements if paddings and is_small else None
     if amounts is None:
         return Known((None,) * len(shape))
     extra = [amounts[2 * axis] + amounts[2 * axis + 1] for axis in range(len(shape))]
@@ -286,7 +291,7 @@ def _pad(call: Call) -> Known:
 
 
 @rule("Gather GatherV2")
-def _gather(call: Call) -> Known:
+def _gather(call: Invocation) -> Known:
     source, indices = call.inputs[:2]
     (axis,) = integers(call.inputs[2]) if call.inputs[2:] else (0,)
     if call.attribute("batch_dims"):
@@ -298,7 +303,7 @@ def _gather(call: Call) -> Known:
 
 
 @rule("Slice")
-def _slice(call: Call) -> Known:
+def _slice(call: Invocation) -> Known:
     source, starts, lengths = call.inputs[0], elements(call.inputs[1]), elements(call.inputs[2])
     rests = [
         None if size is None or start is None else size - start
@@ -311,7 +316,7 @@ def _slice(call: Call) -> Known:
 
 
 @rule("StridedSlice")
-def _strided_slice(call: Call) -> Known:
+def _strided_slice(call: Invocation) -> Known:
     source, (starts, stops, steps) = call.inputs[0], map(elements, call.inputs[1:])
     names = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
     masks = [call.attribute(f"{name}_mask") for name in names]
@@ -342,34 +347,35 @@ def _strided_slice(call: Call) -> Known:
 
 
 @rule("Mean Sum Prod Max Min All Any")
-def _reduce(call: Call) -> Known:
+def _reduce(call: Invocation) -> Known:
     source, keep = call.inputs[0], call.attribute("keep_dims")
     shape = sizes(source)
     axes = {axis % len(shape) for axis in integers(call.inputs[1])}
     if call.node.op == "Prod" and source.values is not None and axes and not keep:
         return Known((), _in_range([product(source.values)]))
-    kept = [(1,) * keep if axis in axes else (size,) for axis, size in enumerate(shape)]
-    return Known(tuple(size for each in kept for size in each))
+    if keep:
+        return Known(tuple(1 if axis in axes else size for axis, size in enumerate(shape)))
+    return Known(tuple(size for axis, size in enumerate(shape) if axis not in axes))
 
 
 @rule("Where")
-def _where(call: Call) -> Known:
+def _where(call: Invocation) -> Known:
     shape = call.inputs[0].shape
     return Known((None, None if shape is None else len(shape)))
 
 
 @rule("TopKV2")
-def _top_k(call: Call) -> list[Known]:
+def _top_k(call: Invocation) -> list[Known]:
     return [Known(_put(sizes(call.inputs[0]), -1, *elements(call.inputs[1])))] * 2
 
 
 @rule("NonMaxSuppressionV2 NonMaxSuppressionV3")
-def _selected(call: Call) -> Known:
+def _selected(call: Invocation) -> Known:
     return Known((None,))
 
 
 @rule("OneHot")
-def _one_hot(call: Call) -> Known:
+def _one_hot(call: Invocation) -> Known:
     (depth,) = elements(call.inputs[1])
     return Known(_insert(sizes(call.inputs[0]), call.attribute("axis"), depth))
 
@@ -378,7 +384,7 @@ def _one_hot(call: Call) -> Known:
 
 
 @rule("BiasAdd")
-def _bias_add(call: Call) -> Known:
+def _bias_add(call: Invocation) -> Known:
     shape, bias = sizes(call.inputs[0]), call.inputs[1].shape
     if call.attribute("data_format") == "NCHW" or not bias:
         return Known(shape)
@@ -386,7 +392,7 @@ def _bias_add(call: Call) -> Known:
 
 
 @rule("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3")
-def _matmul(call: Call) -> Known:
+def _matmul(call: Invocation) -> Known:
     plain = call.node.op == "MatMul"
     a, b = (each.shape or (None, None) if plain else sizes(each) for each in call.inputs)
     flip_a, flip_b = map(
@@ -397,7 +403,7 @@ def _matmul(call: Call) -> Known:
 
 
 @rule("Einsum")
-def _einsum(call: Call) -> Known:
+def _einsum(call: Invocation) -> Known:
     given, result = call.attribute("equation").replace("...", ".").split("->")
     letters: dict[str, Any] = {}
     batch: Any = ()
@@ -413,7 +419,7 @@ def _einsum(call: Call) -> Known:
 
 
 @rule("Conv2D Conv3D DepthwiseConv2dNative MaxPool AvgPool")
-def _window(call: Call) -> Known:
+def _window(call: Invocation) -> Known:
     op, strides, padding = call.node.op, call.attribute("strides"), call.attribute("padding")
     shape = list(call.inputs[0].shape or (None,) * len(strides))
     channel = {"NHWC": 3, "NDHWC": 4, "NCHW": 1, "NCDHW": 1}[call.attribute("data_format")]
@@ -438,24 +444,24 @@ def _window(call: Call) -> Known:
 
 
 @rule("Conv2DBackpropInput")
-def _deconvolution(call: Call) -> Known:
+def _deconvolution(call: Invocation) -> Known:
     shape = elements(call.inputs[0])
     return Known(shape if len(shape) == 4 else (None,) * 4)
 
 
 @rule("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
-def _batch_norm(call: Call) -> Known:
+def _batch_norm(call: Invocation) -> Known:
     return Known(call.inputs[0].shape)
 
 
 @rule("ResizeBilinear ResizeNearestNeighbor")
-def _resize(call: Call) -> Known:
+def _resize(call: Invocation) -> Known:
     batch, _, _, depth = call.inputs[0].shape or (None,) * 4
     return Known((batch, *(call.inputs[1].values or (None, None)), depth))
 
 
 @rule("CropAndResize")
-def _crop(call: Call) -> Known:
+def _crop(call: Invocation) -> Known:
     image, boxes = (each.shape or (None,) for each in call.inputs[:2])
     return Known((boxes[0], *(call.inputs[3].values or (None, None)), image[-1]))
 
@@ -464,35 +470,35 @@ def _crop(call: Call) -> Known:
 
 
 @rule("Switch")
-def _switch(call: Call) -> list[Known]:
+def _switch(call: Invocation) -> list[Known]:
     return [call.inputs[0]] * 2
 
 
 @rule("Merge")
-def _merge(call: Call) -> list[Known]:
+def _merge(call: Invocation) -> list[Known]:
     return [reduce(either, call.inputs), SCALAR]
 
 
 @rule("TensorArrayV3")
-def _array(call: Call) -> list[Known]:
+def _array(call: Invocation) -> list[Known]:
     return [Known((2,)), Known((), element="unwritten")]
 
 
 @rule("TensorArrayWriteV3 TensorArrayScatterV3")
-def _write(call: Call) -> Known:
+def _write(call: Invocation) -> Known:
     shape = call.inputs[2].shape
     element = shape and shape[1:] if call.node.op == "TensorArrayScatterV3" else shape
     return either(call.inputs[3]._replace(shape=()), Known((), element=element))
 
 
 @rule("ReadVariableOp TensorArrayReadV3")
-def _read(call: Call) -> Known:
+def _read(call: Invocation) -> Known:
     element = call.inputs[-1].element
     return Known(None if isinstance(element, str) else element)
 
 
 @rule("TensorArrayGatherV3")
-def _stack(call: Call) -> Known:
+def _stack(call: Invocation) -> Known:
     written, (count,) = call.inputs[2].element, call.inputs[1].shape or (None,)
     element = both(
         None if isinstance(written, str) else written, call.shape_attribute("element_shape")
@@ -501,5 +507,5 @@ def _stack(call: Call) -> Known:
 
 
 @rule("TensorArraySizeV3")
-def _array_size(call: Call) -> Known:
+def _array_size(call: Invocation) -> Known:
     return SCALAR

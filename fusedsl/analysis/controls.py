@@ -1,0 +1,50 @@
+"""The control inputs that a node takes on through the helpers that give it an operand."""
+
+from fusedsl.analysis.equivalence import Equivalence, Pair
+from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.order import postorder
+
+_NONE: frozenset[Node] = frozenset()
+
+
+class Controls:
+    """Many matches may read one long chain, so each answer is worked out once."""
+
+    def __init__(self, equivalence: Equivalence) -> None:
+        self._equivalence = equivalence
+        self._of_identities: dict[Value, frozenset[Node]] = {}
+        self._of_twins: dict[Pair, frozenset[Node]] = {}
+
+    def of_identities(self, value: Value) -> frozenset[Node]:
+        """Those of the Identity nodes between `value` and its source."""
+        known, chain = self._of_identities, []
+        while value is not value.source and value not in known:
+            chain.append(value)
+            value = value.node.operands[0]
+        found = known.get(value, _NONE)
+        for link in reversed(chain):
+            found = known[link] = _union([found, frozenset(link.node.control_inputs)])
+        return found
+
+    def of_twin(self, pair: Pair) -> frozenset[Node]:
+        """Those of all the nodes that compute the pair's first value again, as its second."""
+        known, operand_pairs = self._of_twins, self._equivalence.operand_pairs
+
+        def unsettled(pair: Pair) -> list[Pair]:
+            return [] if pair in known else [p for p in operand_pairs(*pair) if p not in known]
+
+        for first, second in postorder([pair], unsettled):
+            parts = [self.of_identities(second)]
+            if first.source is not second.source:
+                parts.append(frozenset(second.source.node.control_inputs))
+                parts += [known[each] for each in operand_pairs(first, second)]
+            known[first, second] = _union(parts)
+        return known[pair]
+
+
+def _union(sets: list[frozenset[Node]]) -> frozenset[Node]:
+    """Without a copy where the largest set holds all the others, as it nearly always does."""
+    largest = max(sets, key=len)
+    if all(each is largest or each <= largest for each in sets):
+        return largest
+    return largest.union(*sets)

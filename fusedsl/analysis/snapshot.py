@@ -1,0 +1,48 @@
+"""The analyses of a body as it stands. Each is made when first needed, and lasts until an edit."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from fusedsl.analysis.controls import Controls
+from fusedsl.analysis.equivalence import Equivalence
+from fusedsl.analysis.flow import Flow
+from fusedsl.analysis.positions import Position, positions
+from fusedsl.analysis.scopes import Scopes
+from fusedsl.analysis.uses import Uses
+from fusedsl.ir.graph import Body, Node, Value
+from fusedsl.ir.schema import FLOW_ROLES
+
+
+class Snapshot:
+    def __init__(self, body: Body) -> None:
+        self.body = body
+        self.scopes = Scopes(body)
+        self.uses = Uses()
+        self.equivalence = Equivalence()
+        self.controls = Controls(self.equivalence)
+
+    @cached_property
+    def by_op(self) -> Mapping[str, Sequence[Node]]:
+        by_op = defaultdict(list)
+        for node in self.body.nodes.values():
+            by_op[node.op].append(node)
+        return dict(by_op)
+
+    @cached_property
+    def flow(self) -> Flow | None:
+        """None if the body has no dataflow loops or branches."""
+        has_flow = any(nodes[0].schema.role in FLOW_ROLES for nodes in self.by_op.values())
+        return Flow(self.body) if has_flow else None
+
+    @cached_property
+    def has_control_edges(self) -> bool:
+        return any(node.control_inputs for node in self.body.nodes.values())
+
+    @cached_property
+    def _positions(self) -> Mapping[Node, Position]:
+        return positions(self.body)
+
+    def position(self, value: Value) -> tuple[Position, int]:
+        """A sort key that ignores names and the file's order. The first call visits every node."""
+        return self._positions[value.node], value.port

@@ -1,0 +1,1 @@
+"""Turning a checked rule into the networkx graph that the search looks for."""

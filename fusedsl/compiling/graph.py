@@ -1,0 +1,77 @@
+"""A rule's `match` as one networkx graph, which keeps its choices as vertices."""
+
+import networkx as nx
+
+from fusedsl.compiling.vertices import (
+    ChainVertex,
+    ChoiceVertex,
+    ConstantVertex,
+    InputVertex,
+    OpVertex,
+    PortVertex,
+    Vertex,
+)
+from fusedsl.ir.order import postorder
+from fusedsl.language.rules import Rule
+from fusedsl.language.terms import (
+    TENSOR,
+    Blank,
+    Choice,
+    Formula,
+    Guarded,
+    Operation,
+    Output,
+    Term,
+    Variable,
+    resolved,
+)
+
+
+def pattern_graph(rule: Rule) -> "nx.DiGraph[Vertex]":
+    """Edges run as data does, from an operand to its reader, and hold the reader's `ports`.
+
+    The ports of a choice are its sides.
+    """
+    graph: nx.DiGraph[Vertex] = nx.DiGraph()
+    terms = postorder((output.matched for output in rule.outputs), _operands)
+    vertices = {term: vertex for term in terms if (vertex := _vertex(term))}
+    graph.add_nodes_from(vertices.values())
+    for term, reader in vertices.items():
+        for port, part in enumerate(_operands(term)):
+            if isinstance(part, Blank) and isinstance(term, Operation):
+                continue
+            operand = vertices.get(part) or ConstantVertex(part)
+            earlier = graph.get_edge_data(operand, reader, {"ports": ()})["ports"]
+            graph.add_edge(operand, reader, ports=(*earlier, port))
+    return graph
+
+
+def needed_ops(rule: Rule) -> list[tuple[str, ...]]:
+    """Groups of ops, of each of which a graph must hold one for the rule to match."""
+    required = [output.matched for output in rule.outputs if not output.optional]
+    if required:
+        return list(_certain_ops(required))
+    return list(set.intersection(*(_certain_ops([output.matched]) for output in rule.outputs)))
+
+
+def _certain_ops(roots: list[Term]) -> set[tuple[str, ...]]:
+    certain = postorder(roots, lambda term: () if isinstance(term, Choice) else _operands(term))
+    return {term.ops for term in certain if isinstance(term, Operation)}
+
+
+def _operands(term: Term) -> list[Term]:
+    """A list stands for one constant, so it has none."""
+    return [] if isinstance(term, Formula) else [resolved(part) for part in term.parts]
+
+
+def _vertex(term: Term) -> Vertex | None:
+    """None for a constant, which gets a vertex at each use."""
+    if isinstance(term, Operation):
+        return (ChainVertex if term.is_chain else OpVertex).of(term)
+    if isinstance(term, Output):
+        return PortVertex(term, term.port)
+    if isinstance(term, Choice):
+        return ChoiceVertex(term, len(term.parts), term.decision)
+    if isinstance(term, Guarded):
+        return ChoiceVertex(term, 1, term, term.conditions)
+    return InputVertex(term) if isinstance(term, Variable) and term.type == TENSOR else None

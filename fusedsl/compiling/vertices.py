@@ -1,0 +1,131 @@
+"""The vertices of a pattern graph, each with the two tests that a value must pass to match it.
+
+`fits` looks at the op and the ports, and `captures` at attributes and constants. Neither looks at
+operands: those are the graph's edges, which the search checks.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
+
+from fusedsl.compiling.constants import Captures, match_constant, match_value
+from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.schema import OpSchema
+from fusedsl.language.terms import Blank, Operation, Term
+
+
+@dataclass(eq=False, slots=True)
+class Vertex:
+    term: Term
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.term.span.text}>"
+
+    def fits(self, value: Value) -> bool:
+        return True
+
+    def captures(self, value: Value) -> Captures | None:
+        """What the vertex's names stand for, or None if the value does not match after all."""
+        return ()
+
+
+class InputVertex(Vertex):
+    """Any value."""
+
+
+class ConstantVertex(Vertex):
+    """One use of a literal or a capture. Each use is a vertex, as their dtypes may differ."""
+
+    def fits(self, value: Value) -> bool:
+        return value.source.node.is_constant and not value.source.port
+
+    def captures(self, value: Value) -> Captures | None:
+        return match_constant(self.term, value.source)
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class PortVertex(Vertex):
+    """A later result of a node. Its one operand is the node's first result."""
+
+    port: int
+
+    def fits(self, value: Value) -> bool:
+        return value.source.port == self.port
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class ChoiceVertex(Vertex):
+    """Hands its value on to one of its operands. A pattern's `where` is a choice of one."""
+
+    sides: int
+    decision: object
+    """Shared by choices that must all take the same side."""
+    conditions: tuple[Term, ...] = ()
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class OpVertex(Vertex):
+    """A node, at its first result."""
+
+    term: Operation
+    given: tuple[bool, ...]
+    """For each operand, False if the rule leaves it out."""
+
+    @classmethod
+    def of(cls, term: Operation) -> "OpVertex":
+        return cls(term, tuple(not isinstance(part, Blank) for part in term.parts))
+
+    def fits(self, value: Value) -> bool:
+        source = value.source
+        node = source.node
+        if source.port or node.op not in self.term.ops:
+            return False
+        return self.has_operands(node) and self.has_results(node)
+
+    def has_operands(self, node: Node) -> bool:
+        """Whether the node is given the same operands, and lacks the same ones."""
+        for is_given, value in zip_longest(self.given, node.inputs):
+            if (not is_given) != (value is None):
+                return False
+        return True
+
+    def has_results(self, node: Node) -> bool:
+        """Where no attribute counts an op's results, their number is part of what it computes."""
+        if node.stated_count is None or not self.schema(node).has_uncounted_results:
+            return True
+        return node.stated_count == self.term.results
+
+    def captures(self, value: Value) -> Captures | None:
+        node, wanted = value.source.node, self.term.attributes
+        settings = self.settings(node)
+        if not wanted:
+            return None if settings else ()
+        if not settings.keys() <= wanted.keys():
+            return None
+        captures: Captures = ()
+        for name, term in wanted.items():
+            found = settings[name] if name in settings else self.attribute(node, name)
+            captured = match_value(term, found, "float32")
+            if captured is None:
+                return None
+            captures += captured
+        return captures
+
+    def schema(self, node: Node) -> OpSchema:
+        """An op that the rule file declares hides a built-in one of the same name."""
+        return self.term.declared.schema if self.term.declared else node.schema
+
+    def settings(self, node: Node) -> Mapping[str, Any]:
+        declared = self.term.declared
+        return declared.schema.settings(node.attributes) if declared else node.settings
+
+    def attribute(self, node: Node, name: str) -> Any:
+        return self.schema(node).value_of(name, node.attributes)
+
+
+class ChainVertex(OpVertex):
+    """Several nodes that join the operands in any order and grouping, at the last one's result."""
+
+    def has_operands(self, node: Node) -> bool:
+        return len(node.inputs) == 2

@@ -1,0 +1,1 @@
+"""Near misses: how close a rule came where it did not match."""

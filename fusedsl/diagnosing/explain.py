@@ -1,0 +1,111 @@
+"""Why a rule did not fuse more: its refusals and its near misses."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from fusedsl.analysis.snapshot import Snapshot
+from fusedsl.compiling.pattern import Pattern
+from fusedsl.compiling.vertices import OpVertex, PortVertex, Vertex
+from fusedsl.diagnosing.misses import NearMiss, NearSearch
+from fusedsl.diagnosing.scopes import ScopeExplainer
+from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.order import postorder
+from fusedsl.language.rules import Rule
+from fusedsl.matching.anchors import Anchors
+from fusedsl.matching.finder import CompiledRule
+from fusedsl.matching.match import Anchor
+from fusedsl.matching.refusals import Obstacle, Refusal
+from fusedsl.rewriting.ledger import Ledger
+
+
+def findings(
+    compiled: CompiledRule, original: Snapshot, ledger: Ledger, *, alone: bool
+) -> list[Refusal]:
+    """`original` is the body before fusing. Unless `alone`, what other rules took is passed over."""
+    rule, anchors = compiled.rule, Anchors(original)
+    own = [each.fusion for each in ledger.applied if each.fusion.rule == rule.name]
+    refusals = ledger.all_refusals() if alone else ledger.refusals()
+    known = {refusal.where: refusal for refusal in refusals if refusal.rule == rule.name}
+    instances = original.scopes.instances(rule.scope) if rule.scope else []
+    if instances:
+        explainer, told = ScopeExplainer(anchors), {*known, *(fusion.scope for fusion in own)}
+        untold = [path for path in instances if path not in told] if alone else []
+        return [*known.values(), *(explainer.refusal(compiled, path) for path in untold)]
+
+    covered = {name for fusion in own for name in fusion.replaced}
+    covered.update(node.name for refusal in known.values() for node in refusal.nodes)
+
+    def is_taken(node: Node) -> bool:
+        return node.name in covered or (not alone and ledger.has_taken(node))
+
+    misses = (m for m in _near_misses(compiled, anchors, is_taken) if m.difference or rule.scope)
+    return [*known.values(), *(_as_refusal(miss, rule) for miss in misses)]
+
+
+def missing_ops(compiled: CompiledRule, snapshots: Sequence[Snapshot]) -> list[str]:
+    """The ops that the rule cannot do without, and that the model lacks."""
+    present = {op for snapshot in snapshots for op in snapshot.by_op}
+    return sorted(ops[0] for ops in compiled.needed if present.isdisjoint(ops))
+
+
+def _as_refusal(miss: NearMiss, rule: Rule) -> Refusal:
+    where = miss.root.name
+    if miss.difference is None:
+        obstacle = Obstacle("scope", f'no scope around it is named "{rule.scope}"', miss.root)
+        return Refusal(rule.name, where, obstacle, "the wiring matches", 1.0, miss.nodes)
+    progress = f"{miss.matched} of {miss.wanted} ops match"
+    if miss.faults > 1:
+        progress += f", with {miss.faults} differences"
+    return Refusal(rule.name, where, miss.difference, progress, miss.closeness, miss.nodes)
+
+
+def _near_misses(
+    compiled: CompiledRule, anchors: Anchors, is_taken: Callable[[Node], bool]
+) -> Iterator[NearMiss]:
+    snapshot = anchors.snapshot
+    present = [any(op in snapshot.by_op for op in ops) for ops in compiled.needed]
+    if 2 * (sum(present) + 1) < len(present):
+        return
+    pattern = compiled.pattern
+    search = NearSearch(pattern, anchors)
+    misses = [
+        miss
+        for root in pattern.roots
+        for start in _starts(pattern, root.vertex, snapshot)
+        if not is_taken(start.node)
+        and (miss := search.nearest(Anchor(root.vertex, start)))
+        and _is_near(miss)
+    ]
+    told: set[Node] = set()
+    for miss in sorted(misses, key=lambda miss: (-miss.merit, miss.root.name)):
+        if 2 * sum(node in told or is_taken(node) for node in miss.nodes) < len(miss.nodes):
+            told |= miss.nodes
+            yield miss
+
+
+def _is_near(miss: NearMiss) -> bool:
+    """Half of a small rule, but more of a large one, whose plumbing alone fits many places."""
+    return miss.wanted - miss.matched <= min(miss.wanted / 2, 4 + miss.wanted / 5)
+
+
+def _starts(pattern: Pattern, root: Vertex, snapshot: Snapshot) -> list[Value]:
+    """Nodes that have the root's op, or that read the op of one of its operands."""
+
+    def first_ops(vertices: Sequence[Vertex]) -> list[OpVertex]:
+        found = postorder(vertices, lambda v: () if isinstance(v, OpVertex) else pattern.parts[v])
+        return [vertex for vertex in found if isinstance(vertex, OpVertex)]
+
+    tops = first_ops([root])
+    top_ops = {op for top in tops for op in top.term.ops}
+    operands = first_ops([part for top in tops for part in pattern.parts[top]])
+    below = {op for vertex in operands for op in vertex.term.ops}
+    below |= {op for top in tops if top.term.is_chain for op in top.term.ops}
+    widths = {2 if top.term.is_chain else len(top.given) for top in tops}
+
+    def is_start(node: Node) -> bool:
+        if node.op in top_ops:
+            return True
+        could_be_root = len(node.inputs) in widths and not node.is_transparent
+        return could_be_root and any(value.source.node.op in below for value in node.operands)
+
+    port = root.port if isinstance(root, PortVertex) else 0
+    return [node.output(port) for node in snapshot.body.nodes.values() if is_start(node)]

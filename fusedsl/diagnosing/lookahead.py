@@ -1,0 +1,202 @@
+"""Candidates for a near miss: exact everywhere but at one node, and tried all the way up."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum
+from itertools import islice
+
+from fusedsl.compiling.pattern import Edge, Pattern
+from fusedsl.compiling.vertices import (
+    ChainVertex,
+    ConstantVertex,
+    InputVertex,
+    OpVertex,
+    PortVertex,
+    Vertex,
+)
+from fusedsl.ir.graph import Node, Value
+from fusedsl.matching.readings import Bounds, Candidate, candidates, chain_readings, cuts
+
+Goal = tuple[Vertex, Value]
+
+_FEW_READERS = 6
+_MOST_READINGS = 300
+_DEPTH = 60
+"""How many levels of a pattern are tried ahead. Python's stack sets the bound."""
+
+
+class Fault(Enum):
+    DIFFERS = "differs"  # the op, port, attribute or constant
+    ORDER = "order"  # two operands are exchanged
+    EXTRA = "extra"  # a node stands in the way
+    LINK = "link"  # one node of a chain has another op
+
+
+class Faulty(Candidate):
+    """A candidate that passes over one difference. It may lack some of the vertex's operands."""
+
+    __slots__ = ("fault",)
+
+    def __init__(
+        self,
+        fault: Fault,
+        value: Value,
+        operands: Sequence[Value | None] = (),
+        nodes: tuple[Node, ...] = (),
+    ) -> None:
+        super().__init__(value, operands, nodes)
+        self.fault, self.host = fault, self
+
+
+class Lookahead:
+    def __init__(self, pattern: Pattern) -> None:
+        self._pattern = pattern
+        self.bounds = Bounds()
+        self.suspect: Node | None = None
+        """The one node at which anything may differ."""
+        self.dead_ends: dict[Node, bool] = {}
+        """The nodes at which a vertex did not fit, and whether that was a chain."""
+        self._viable: dict[Goal, Sequence[Candidate]] = {}
+        self._exact: dict[Goal, Sequence[Candidate]] = {}
+
+    def start(self, bounds: Bounds) -> None:
+        self.bounds, self.dead_ends, self._exact = bounds, {}, {}
+
+    def excuse(self, suspect: Node | None) -> None:
+        self.suspect, self._viable = suspect, {}
+
+    def goals(self, vertex: Vertex, candidate: Candidate) -> list[Goal]:
+        """What must match in turn."""
+        edges = self._pattern.operand_edges[vertex][candidate.side]
+        return [(e.operand, value) for e in edges if (value := candidate.operands[e.port])]
+
+    def viable(self, goal: Goal, depth: int = 0) -> Sequence[Candidate]:
+        """The candidates whose whole subtrees can fit, leaving aside that names must agree."""
+        known = self._viable.get(goal)
+        if known is not None:
+            return known
+        # A loop that comes back here is given the benefit of the doubt.
+        found = self._viable[goal] = self.local(*goal)
+        if depth < _DEPTH and found:
+            found = self._viable[goal] = [
+                candidate
+                for candidate in found
+                if all(self.viable(inner, depth + 1) for inner in self.goals(goal[0], candidate))
+            ]
+        return found
+
+    def local(self, vertex: Vertex, value: Value) -> Sequence[Candidate]:
+        """The candidates that the vertex itself allows, whatever its operands turn out to be."""
+        exact, node = self.exact(vertex, value), value.source.node
+        is_chain = type(vertex) is ChainVertex
+        if self.suspect is None:
+            if is_chain or not exact:
+                self.dead_ends[node] = self.dead_ends.get(node, False) or is_chain
+            return exact
+        if is_chain:
+            lenient = self.doubtful(vertex, value)
+            return [*exact, *(each for each in lenient if self.suspect in (node, *each.nodes))]
+        if node is not self.suspect:
+            return exact
+        if not exact and type(vertex) is ConstantVertex and node.is_constant:
+            return [Faulty(Fault.DIFFERS, value)]
+        return [*exact, *self.doubtful(vertex, value)]
+
+    def exact(self, vertex: Vertex, value: Value) -> Sequence[Candidate]:
+        if (vertex, value) not in self._exact:
+            self._exact[vertex, value] = self._find_exact(vertex, value)
+        return self._exact[vertex, value]
+
+    def _find_exact(self, vertex: Vertex, value: Value) -> Sequence[Candidate]:
+        captures = vertex.captures(value) if vertex.fits(value) else None
+        if captures is None or (
+            isinstance(vertex, OpVertex) and not self.bounds.allow(value.source.node)
+        ):
+            return ()
+        edges = self._pattern.operand_edges[vertex]
+        found = list(
+            islice(candidates(vertex, value, edges, self.bounds, _admit_all), _MOST_READINGS)
+        )
+        for candidate in found:
+            candidate.captures = captures
+        return found
+
+    def suspects(self) -> list[Node]:
+        """A changed node is at a dead end, or reads one, or is a link of a chain."""
+        nodes = list(self.dead_ends)
+        for node, is_chain in self.dead_ends.items():
+            readers = list(islice(node.readers, _FEW_READERS))
+            nodes += readers
+            for identity in (reader for reader in readers if reader.is_transparent):
+                nodes += islice(identity.readers, _FEW_READERS)
+            links = [node] if is_chain else []
+            for _ in range(2):
+                links = [value.source.node for link in links for value in link.operands[:2]]
+                nodes += links
+        return [node for node in dict.fromkeys(nodes) if not node.is_transparent]
+
+    def doubtful(self, vertex: Vertex, value: Value) -> Iterator[Candidate]:
+        """Candidates that pass over one difference at this vertex, and go on to its operands."""
+        exact, node = self.exact(vertex, value), value.source.node
+        if type(vertex) is PortVertex and not exact:
+            yield Faulty(Fault.DIFFERS, value, (node.result,))
+        if not isinstance(vertex, OpVertex):
+            return
+        count = len(vertex.given)
+        if type(vertex) is ChainVertex:
+            yield from islice(self._broken_chains(vertex, value), _MOST_READINGS)
+        elif len(exact) == 1:
+            yield from exchanged(exact[0], Fault.ORDER)
+        elif (
+            not exact
+            and node.operands
+            and (node.op in vertex.term.ops or len(node.inputs) == count)
+        ):
+            other = Faulty(Fault.DIFFERS, value, (*node.inputs, *[None] * count)[:count])
+            yield other
+            yield from exchanged(other, Fault.DIFFERS)
+        if not exact and not value.source.port and node.inputs and node.inputs[0]:
+            for beyond in self.exact(vertex, node.inputs[0]):
+                extra = Faulty(Fault.EXTRA, value, beyond.operands, beyond.nodes)
+                extra.captures = beyond.captures
+                yield extra
+
+    def given_up(self, vertex: Vertex, value: Value) -> Candidate:
+        """The candidate that matches nothing from here on."""
+        is_leaf = isinstance(vertex, InputVertex | ConstantVertex)
+        count = len(vertex.given) if isinstance(vertex, OpVertex) else 0 if is_leaf else 1
+        return Faulty(Fault.DIFFERS, value, (None,) * count)
+
+    def _broken_chains(self, vertex: ChainVertex, value: Value) -> Iterator[Candidate]:
+        """The chain's readings if any one of the two-operand nodes near its root had its op."""
+        ops, count, root = vertex.term.ops, len(vertex.given), value.source.node
+        links = [(root, 1)]
+        for node, level in links:
+            if len(node.inputs) != 2:
+                continue
+            if node.op not in ops:
+
+                def is_link(inner: Node, odd: Node = node) -> bool:
+                    return inner is odd or (inner.op in ops and self.bounds.allow(inner))
+
+                found = (cut for cut in cuts(root, count, is_link) if node in cut[0])
+                for each in chain_readings(value, found, (), _admit_all, commutes=True):
+                    yield Faulty(Fault.LINK, value, each.operands, each.nodes)
+            elif level < count - 1:
+                links += [(operand.source.node, level + 1) for operand in node.operands]
+
+
+def _admit_all(edge: Edge, value: Value) -> bool:
+    return True
+
+
+def exchanged(candidate: Candidate, fault: Fault) -> Iterable[Candidate]:
+    """`candidate` with two of its operands the other way round."""
+    operands = candidate.operands
+    for i in range(min(len(operands), 5)):
+        for j in range(i):
+            if operands[i] and operands[j] and operands[i] is not operands[j]:
+                swapped = list(operands)
+                swapped[i], swapped[j] = operands[j], operands[i]
+                other = Faulty(fault, candidate.value, swapped, candidate.nodes)
+                other.captures = candidate.captures
+                yield other

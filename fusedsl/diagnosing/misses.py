@@ -1,0 +1,225 @@
+"""Near misses: the same search, allowed to overlook differences and asked to report them."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from fusedsl.compiling.pattern import Pattern, PatternOutput
+from fusedsl.compiling.vertices import ChoiceVertex, OpVertex, Vertex
+from fusedsl.diagnosing.differences import Attempt, Clash, first_difference
+from fusedsl.diagnosing.lookahead import Fault, Faulty, Goal, Lookahead, exchanged
+from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.order import postorder
+from fusedsl.language.terms import Term
+from fusedsl.matching.anchors import Anchors
+from fusedsl.matching.match import Anchor
+from fusedsl.matching.readings import Bounds, Candidate
+from fusedsl.matching.refusals import Obstacle
+from fusedsl.matching.search import ALL_LEVELS, Search
+
+_EFFORT = 1500
+"""Pairs that are tried for one suspect, beyond one for each vertex. The likeliest come first."""
+_MOST_CLOSINGS = 8
+"""Times that further outputs are looked for, for one suspect."""
+_MOST_SUSPECTS = 80
+_WIDTH = 6
+_DEPTH = 50
+_FAULT_WEIGHT = 1.5
+"""How many matched ops one difference outweighs."""
+
+
+@dataclass(frozen=True, slots=True)
+class NearMiss:
+    root: Node
+    nodes: frozenset[Node]
+    """The ops that did match."""
+    matched: int
+    wanted: int
+    """Both count the pattern's ops."""
+    faults: int
+    difference: Obstacle | None
+    """None if the wiring matches."""
+
+    @property
+    def closeness(self) -> float:
+        return self.matched / (self.wanted + self.faults)
+
+    @property
+    def merit(self) -> float:
+        return self.matched - _FAULT_WEIGHT * self.faults
+
+
+class NearSearch(Search):
+    def __init__(self, pattern: Pattern, anchors: Anchors) -> None:
+        super().__init__(pattern, anchors)
+        self._lookahead = Lookahead(pattern)
+        self._size: dict[Vertex, int] = {}
+        """The ops under each vertex, counted as a tree: what giving up there costs."""
+        for vertex in postorder((o.vertex for o in pattern.outputs), pattern.parts.__getitem__):
+            below = [self._size.get(part, 0) for part in pattern.parts[vertex]]
+            own = isinstance(vertex, OpVertex) + sum(below)
+            self._size[vertex] = min(below) if isinstance(vertex, ChoiceVertex) else own
+
+    def nearest(self, anchor: Anchor) -> NearMiss | None:
+        """The closest fit at this anchor.
+
+        Most misses that matter have one cause, so each suspect node is excused in turn, with the
+        search exact elsewhere. Only if none is to blame alone does it guess its way through.
+        """
+        self._ranked: dict[tuple[Goal, bool], list[tuple[float, Candidate]]] = {}
+        self._open: set[tuple[Goal, bool]] = set()
+        self._places: dict[Hashable, list[Value]] = {}
+        """By the output and the ops that are mapped, which most suspects leave as they are."""
+        self._best: Attempt | None = None
+        self._guessing = False
+        self._lookahead.start(Bounds(anchor.scope))
+        self._try(anchor, None, most_faults=0)
+        suspects = [None, *self._lookahead.suspects()[:_MOST_SUSPECTS]]
+        for most_faults in (1, 3):
+            for suspect in suspects if self._best is None else ():
+                self._try(anchor, suspect, most_faults)
+        if self._best is None:
+            self._guessing = True
+            self._try(anchor, None, most_faults=len(self.G2))
+        return self._report(anchor, self._best) if self._best else None
+
+    def _try(self, anchor: Anchor, suspect: Node | None, most_faults: int) -> None:
+        self._lookahead.excuse(suspect)
+        self._most_faults = most_faults
+        if not self.candidates(anchor.root, anchor.value):
+            return
+        self._faults: list[tuple[Candidate, Clash | None]] = []
+        budget = _EFFORT + len(self.G2) + len(self.pattern.outputs) * _EFFORT // _MOST_CLOSINGS
+        for mapping in self.mappings(anchor.root, anchor.value, self._lookahead.bounds, budget):
+            mapped = {
+                vertex: each for each, vertex in mapping.items() if isinstance(each, Candidate)
+            }
+            clashes = [clash for each, clash in self._faults if clash and each in mapping]
+            attempt = Attempt(mapped, clashes)
+            if self._best is None or _merit(attempt) > _merit(self._best):
+                self._best, self._most_faults = attempt, attempt.faults
+            if not attempt.faults:
+                self.stop()
+
+    # Where it departs from the exact search
+
+    def candidates(self, vertex: Vertex, value: Value) -> Sequence[Candidate]:
+        lookahead, goal = self._lookahead, (vertex, value)
+        viable = lookahead.viable(goal)
+        if not viable and self._guessing:
+            ranked = self._rank(goal, may_err=True, depth=0)
+            return [each for cost, each in ranked[:_WIDTH] if cost <= 2 * ranked[0][0] + 1]
+        if (
+            isinstance(vertex, OpVertex)
+            and len(viable) == 1
+            and self._most_faults
+            and not lookahead.suspect
+        ):
+            # Operands that fit either way round may still be exchanged; only their names tell.
+            others = exchanged(viable[0], Fault.ORDER)
+            return [
+                *viable,
+                *(c for c in others if all(map(lookahead.viable, lookahead.goals(vertex, c)))),
+            ]
+        return viable
+
+    def is_forced(self, vertex: Vertex, value: Value) -> bool:
+        return len(self.candidates(vertex, value)) < 2
+
+    def fits(self, candidate: Candidate, vertex: Vertex) -> bool:
+        """The lookahead has checked the candidate. What is left is to count its fault."""
+        while self._faults and self._faults[-1][0].level >= candidate.level:
+            self._faults.pop()
+        return not isinstance(candidate, Faulty) or self._may_add_fault(candidate, None)
+
+    def captures(self, candidate: Candidate, vertex: Vertex) -> Any:
+        return candidate.captures
+
+    def overlook(self, candidate: Candidate, term: Term, value: Value) -> bool:
+        return self._may_add_fault(candidate, Clash(term, value))
+
+    def places(self, output: PatternOutput) -> Iterator[Value]:
+        """Only places that fit: a further output that is missing is reported as such."""
+        key = (
+            output,
+            *(each.value for each in self.core_1 if isinstance(each, Candidate) and each.nodes),
+        )
+        if key not in self._places:
+            self._places[key] = list(super().places(output))
+        places = self._places[key]
+        self._pairs_left -= _EFFORT // _MOST_CLOSINGS
+        fitting = [value for value in places if self._lookahead.viable((output.vertex, value))]
+        return iter(fitting) if fitting or output.optional else islice(places, _WIDTH)
+
+    def _may_add_fault(self, candidate: Candidate, clash: Clash | None) -> bool:
+        self._faults.append((candidate, clash))
+        if len(self._faults) <= self._most_faults:
+            return True
+        for each, earlier in self._faults:
+            self.conflict |= ALL_LEVELS if earlier and each is not candidate else 1 << each.level
+        return False
+
+    # Guessing
+
+    def _rank(self, goal: Goal, may_err: bool, depth: int) -> list[tuple[float, Candidate]]:
+        """Candidates that fit badly, cheapest first. Looking ahead allows one wrong op on each path."""
+        key = goal, may_err
+        if key not in self._ranked:
+            lookahead, (vertex, value) = self._lookahead, goal
+            giving_up = _FAULT_WEIGHT + self._size[vertex], lookahead.given_up(vertex, value)
+            self._ranked[key] = [giving_up]
+            exact = lookahead.exact(vertex, value)
+            costs = [] if exact else [giving_up]
+            for candidate in [*exact, *(lookahead.doubtful(vertex, value) if may_err else ())]:
+                errs = isinstance(candidate, Faulty)
+                goals = lookahead.goals(vertex, candidate)
+                below = sum(self._cost(inner, may_err and not errs, depth + 1) for inner in goals)
+                costs.append((below + errs, candidate))
+            self._ranked[key] = sorted(costs, key=lambda entry: entry[0])
+        return self._ranked[key]
+
+    def _cost(self, goal: Goal, may_err: bool, depth: int) -> float:
+        if depth > _DEPTH or self._lookahead.viable(goal):
+            return 0
+        if (goal, may_err) in self._open:
+            return 0  # round a loop
+        self._open.add((goal, may_err))
+        cost = self._rank(goal, may_err, depth)[0][0]
+        self._open.remove((goal, may_err))
+        return cost
+
+    def _report(self, anchor: Anchor, attempt: Attempt) -> NearMiss:
+        mapped, parts = attempt.mapped, self.pattern.parts
+
+        def unreached(vertex: Vertex) -> list[Vertex]:
+            wanted = parts[vertex][:1] if isinstance(vertex, ChoiceVertex) else parts[vertex]
+            return [part for part in wanted if part not in mapped]
+
+        lost = postorder((v for v, each in mapped.items() if isinstance(each, Faulty)), unreached)
+        return NearMiss(
+            root=anchor.value.node,
+            nodes=frozenset(node for each in mapped.values() for node in each.nodes),
+            matched=_matched(attempt),
+            wanted=sum(map(_op_count, {*mapped, *lost})),
+            faults=attempt.faults,
+            difference=first_difference(
+                attempt, self.pattern, self._lookahead.bounds, self.equivalence
+            ),
+        )
+
+
+def _op_count(vertex: Vertex) -> int:
+    if not isinstance(vertex, OpVertex):
+        return 0
+    return len(vertex.given) - 1 if vertex.term.is_chain else 1
+
+
+def _matched(attempt: Attempt) -> int:
+    count = sum(_op_count(vertex) for vertex, each in attempt.mapped.items() if each.nodes)
+    faults = [each.fault for each in attempt.mapped.values() if isinstance(each, Faulty)]
+    return count - faults.count(Fault.LINK)
+
+
+def _merit(attempt: Attempt) -> float:
+    return _matched(attempt) - _FAULT_WEIGHT * attempt.faults

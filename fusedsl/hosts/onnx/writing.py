@@ -1,0 +1,78 @@
+"""Putting the edits of an ONNX model's bodies into its proto."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from onnx import FunctionProto
+
+from fusedsl.hosts.model import keep_in_order
+from fusedsl.hosts.onnx.graph import OnnxGraph
+from fusedsl.hosts.onnx.inference import OnnxInference
+from fusedsl.hosts.onnx.nodes import Functions, import_domain, make_node
+from fusedsl.hosts.onnx.structure import keep_only
+from fusedsl.ir.graph import BuiltNode, Value
+from fusedsl.ir.names import fresh_name
+
+
+def write_graphs(
+    model: Any,
+    roots: Sequence[OnnxGraph],
+    inference: OnnxInference,
+    functions: Functions,
+    taken: set[str],
+) -> None:
+    """`roots` are the main graph and the functions. `taken` holds every name in the model."""
+    changed = [(root, graph) for root in roots for graph in root.family() if graph.is_changed]
+    # Inference reads the proto, so it is asked before that changes.
+    infos = [_infos_of_custom_ops(graph, inference) for _, graph in changed]
+    versions = {entry.domain: entry.version for entry in model.opset_import}
+    for (root, graph), known in zip(changed, infos, strict=True):
+        built = _built_nodes(graph)
+        _write_nodes(graph, built, taken)
+        _drop_unused(graph, known)
+        for domain in sorted({node.schema.domain for node in built} - {""}):
+            for owner in [model, root.proto] if root.body.label else [model]:
+                import_domain(owner, domain, versions.get(domain, 1))
+    # Last, as it may raise the IR version, which changes what the lists of inputs mean.
+    for _, graph in changed:
+        for node in _built_nodes(graph):
+            functions.serve(node.origin, node)
+
+
+def _built_nodes(graph: OnnxGraph) -> list[BuiltNode]:
+    return [node for node in graph.body.nodes.values() if isinstance(node, BuiltNode)]
+
+
+def _infos_of_custom_ops(graph: OnnxGraph, inference: OnnxInference) -> list[Any]:
+    """Inference cannot see through a custom op, so its outputs keep what was known of them."""
+    values = (v for node in _built_nodes(graph) if node.schema.declared for v in node.outputs)
+    infos = (inference.value_info(value.original) for value in values)
+    return [info for info in infos if info is not None]
+
+
+def _write_nodes(graph: OnnxGraph, built: Sequence[BuiltNode], taken: set[str]) -> None:
+    def name_of(value: Value) -> str:
+        value.name = value.name or fresh_name(value.label, taken)
+        return value.name
+
+    field = graph.proto.node
+    for node in built:
+        field.append(make_node(node, name_of))
+        node.origin = field[-1]
+        namesake = next((v.original.node for v in node.outputs if v.original is not v), None)
+        if namesake is not None and namesake.name == node.name and not node.is_alias:
+            node.origin.metadata_props.extend(namesake.origin.metadata_props)
+            if namesake.origin.doc_string:
+                node.origin.doc_string = namesake.origin.doc_string
+    keep_in_order(field, [node.origin for node in graph.body.nodes.values() if not node.implicit])
+
+
+def _drop_unused(graph: OnnxGraph, known: Sequence[Any]) -> None:
+    proto, nodes = graph.proto, graph.body.nodes.values()
+    alive = {value.name for node in nodes for value in node.results}
+    keep_only(proto.value_info, alive)
+    if not isinstance(proto, FunctionProto):
+        keep_only(proto.initializer, {node.name for node in nodes if node.implicit})
+        keep_only(proto.input, alive)
+        stated = {info.name for info in (*proto.value_info, *proto.output)}
+        proto.value_info.extend(info for info in known if info.name not in stated)

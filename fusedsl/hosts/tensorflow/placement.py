@@ -1,0 +1,66 @@
+"""Where nodes run, as private attributes say: colocation groups and compiler clusters."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fusedsl.ir.edits import heirs_of
+from fusedsl.ir.graph import Edit, Node
+
+_GROUP = b"loc:@"
+_CLUSTER_ATTRIBUTES = ("_Xla", "_xla", "_tpu")
+
+
+class Placement:
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._groups = {
+            node: _groups(node.origin) for node in nodes if "_class" in node.origin.attr
+        }
+        """For each node, the names of those that it must be placed with."""
+        self._changed: set[Node] = set()
+        self._clusters: dict[Node, Any] = {}
+        """For each new node, the NodeDef whose cluster it joins."""
+        self._inherit_devices({node.name: node for node in nodes} if self._groups else {})
+
+    def _inherit_devices(self, by_name: dict[str, Node]) -> None:
+        """A node that is colocated with a placed one is placed too."""
+        for node, names in self._groups.items():
+            devices = (by_name[name].device for name in names if name in by_name)
+            node.device = node.device or next(filter(None, devices), "")
+
+    def record(self, edits: Sequence[Edit]) -> None:
+        for edit in edits:
+            replaced = next(iter(edit.successors)).node
+            cluster = self._clusters.get(replaced, replaced.origin)
+            self._clusters.update(dict.fromkeys(edit.added, cluster))
+        if self._groups:
+            self._move_groups(edits)
+
+    def _move_groups(self, edits: Sequence[Edit]) -> None:
+        for edit in edits:
+            operations = (node for node in edit.removed if not node.is_constant)
+            names = {name for node in operations for name in self._groups.get(node, ())}
+            if outside := tuple(sorted(names.difference(node.name for node in edit.removed))):
+                self._groups.update(dict.fromkeys(edit.added, outside))
+                self._changed.update(edit.added)
+        heirs = {old.name: new.name for old, new in heirs_of(edits).items() if old.name != new.name}
+        for node, group in self._groups.items():
+            if not heirs.keys().isdisjoint(group):
+                self._groups[node] = tuple(dict.fromkeys(heirs.get(name, name) for name in group))
+                self._changed.add(node)
+
+    def write(self, nodes: Sequence[Node]) -> None:
+        """Into the NodeDef of each node."""
+        for node in nodes:
+            if (cluster := self._clusters.get(node)) is not None:
+                for key in cluster.attr:
+                    if key.startswith(_CLUSTER_ATTRIBUTES):
+                        node.origin.attr[key].CopyFrom(cluster.attr[key])
+            if node in self._changed:
+                entries = node.origin.attr["_class"].list
+                others = [text for text in entries.s if not text.startswith(_GROUP)]
+                entries.s[:] = others + [_GROUP + name.encode() for name in self._groups[node]]
+
+
+def _groups(definition: Any) -> tuple[str, ...]:
+    entries = (text for text in definition.attr["_class"].list.s if text.startswith(_GROUP))
+    return tuple(text.removeprefix(_GROUP).decode("utf-8", "replace") for text in entries)

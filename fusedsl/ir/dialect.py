@@ -1,0 +1,47 @@
+"""An op set, as the language and the engine see it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from fusedsl.ir.schema import OpSchema
+
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    """An op set: its schemas, and which of its ops the language's notation stands for."""
+
+    name: str
+    schema: Callable[[str], OpSchema | None]
+    """The schema in force for a model."""
+    revisions: Callable[[str], Sequence[OpSchema]]
+    """Every schema that an op has had, oldest first. Rules are checked against these."""
+    op_names: Callable[[], Iterable[str]]
+    operators: Mapping[str, tuple[str, ...]]
+    """The ops that each of `+ - * / neg` matches. The first is the one that is built."""
+    constant_op: str
+    identity_op: str
+    bundle_op: str
+    """Like `identity_op`, for several tensors at once."""
+    index_dtype: str
+    """The dtype of an integer constant that nothing else gives a type."""
+    cheap_ops: frozenset[str]
+    """Casts and changes of layout, which may stay beside a fused op that repeats their work."""
+    has_domains: bool = False
+    opset: int = 0
+
+    def require(self, op: str) -> OpSchema:
+        """The schema of an op that every version of the dialect has."""
+        schema = self.schema(op)
+        assert schema is not None
+        return schema
+
+
+class Schemas(dict[str, OpSchema]):
+    """The schema of each op in one graph: the dialect's, else a declared one, else an empty one."""
+
+    def __init__(self, dialect: Dialect, declared: Mapping[str, OpSchema]) -> None:
+        self._dialect, self._declared = dialect, declared
+
+    def __missing__(self, op: str) -> OpSchema:
+        schema = self[op] = self._dialect.schema(op) or self._declared.get(op) or OpSchema(op)
+        return schema

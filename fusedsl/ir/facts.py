@@ -1,0 +1,29 @@
+"""What is known of a tensor before the model runs."""
+
+from typing import NamedTuple
+
+Shape = tuple[int | None, ...]
+
+
+class Facts(NamedTuple):
+    """What is certain about a tensor. None means unknown, in `shape` and for its sizes."""
+
+    dtype: str | None = None
+    shape: Shape | None = None
+
+
+UNKNOWN = Facts()
+
+
+def is_static(shape: Shape | None) -> bool:
+    return shape is not None and None not in shape
+
+
+def agree(first: Facts, second: Facts) -> bool:
+    """Whether both can be true of one tensor."""
+    if first.dtype and second.dtype and first.dtype != second.dtype:
+        return False
+    if first.shape is None or second.shape is None:
+        return True
+    pairs = zip(first.shape, second.shape, strict=False)
+    return len(first.shape) == len(second.shape) and all(a == b or None in (a, b) for a, b in pairs)

@@ -1,0 +1,417 @@
+"""Values, nodes and bodies.
+
+A host reads a model into these once, and the engine edits them in place. A node that is removed
+keeps its operands, and a new value remembers the one that it replaced. The graph as it was read
+therefore stays within reach, and facts are always worked out from that graph.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Protocol
+
+from fusedsl.errors import FuseError
+from fusedsl.ir.dialect import Dialect
+from fusedsl.ir.facts import UNKNOWN, Facts, Shape
+from fusedsl.ir.order import postorder
+from fusedsl.ir.schema import OpSchema, Role
+
+
+class Barrier(StrEnum):
+    """Why no rule may match a node. Each value completes a sentence about that node."""
+
+    FED = "can be fed"
+    SUBGRAPH = "holds a subgraph"
+    UNREADABLE = "is a constant whose value is not in the file"
+    TENSOR_LIST = "passes a list of tensors as one operand"
+    OWN_PORTS = "has other ports than its op declares"
+
+
+class Value:
+    """One result of one node."""
+
+    __slots__ = ("_stated", "is_output", "name", "node", "original", "port", "readers", "source")
+
+    def __init__(self, node: "Node", port: int) -> None:
+        self.node = node
+        self.port = port
+        self.name = ""
+        """Set in formats where values have names of their own."""
+        self.readers: dict[Node, None] = {}
+        self.is_output = False
+        """Whether something outside the body asks for it."""
+        self.source = self
+        """The value at the start of the chain of Identity nodes that gives this one."""
+        self.original = self
+        """The value in the file that this one replaces, or else itself."""
+        self._stated: Facts | None = None
+
+    def __repr__(self) -> str:
+        return f"<value {self.label}>"
+
+    @property
+    def label(self) -> str:
+        """What users call it."""
+        return self.name or f"{self.node.name}:{self.port}"
+
+    @property
+    def stated(self) -> Facts:
+        """What the file says of it, or the replacement that built it."""
+        if self._stated is None:
+            self._stated = self.node.body.host.stated(self)
+        return self._stated
+
+    @stated.setter
+    def stated(self, facts: Facts) -> None:
+        self._stated = facts
+
+    @property
+    def dtype(self) -> str | None:
+        if self.original is not self:
+            return self.stated.dtype or self.original.dtype
+        return self.node.body.inference.dtype(self)
+
+    @property
+    def shape(self) -> Shape | None:
+        return self.node.body.inference.shape(self.original)
+
+    @property
+    def facts(self) -> Facts:
+        return Facts(self.dtype, self.shape)
+
+    @property
+    def is_back_edge(self) -> bool:
+        """Whether it carries a loop variable into the next iteration."""
+        return self.node.schema.role is Role.NEXT_ITERATION
+
+
+class Node:
+    __slots__ = (
+        "_attributes",
+        "_elements",
+        "_later_results",
+        "_settings",
+        "barrier",
+        "bodies",
+        "body",
+        "captured",
+        "control_inputs",
+        "control_readers",
+        "device",
+        "implicit",
+        "inputs",
+        "is_constant",
+        "name",
+        "op",
+        "origin",
+        "result",
+        "schema",
+        "stated_count",
+    )
+
+    def __init__(self, body: "Body", name: str, schema: OpSchema, origin: Any = None) -> None:
+        self.body = body
+        self.name = name
+        self.schema = schema
+        self.op = schema.key
+        self.origin = origin
+        """The host's own form of the node, which is written back as it is."""
+        self.inputs: tuple[Value | None, ...] = ()
+        """In port order. None stands for an optional input that is left out."""
+        self.control_inputs: tuple[Node, ...] = ()
+        self.control_readers: dict[Node, None] | None = None
+        self.bodies: tuple[Body, ...] = ()
+        self.captured: tuple[Value, ...] = ()
+        """Values that its bodies read without being passed them."""
+        self.device = ""
+        self.barrier: Barrier | None = None
+        self.is_constant = schema.role is _CONSTANT
+        self.implicit = False
+        """Whether it stands for a parameter or a weight that the file does not count as a node."""
+        self.stated_count: int | None = None
+        """The number of its results, in formats that list them."""
+        self.result = Value(self, 0)
+        self._later_results: dict[int, Value] | None = None
+        self._attributes: Mapping[str, Any] | None = None
+        self._settings: Mapping[str, Any] | None = None
+        self._elements: Sequence[Any] | None = None
+
+    def __repr__(self) -> str:
+        return f"<node {self.label}>"
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.op})"
+
+    def bar(self, barrier: Barrier) -> None:
+        self.barrier, self.is_constant = barrier, False
+
+    # Results
+
+    def output(self, port: int) -> Value:
+        """Later results are made when first asked for, as an unknown op does not tell their number."""
+        if not port:
+            return self.result
+        if self._later_results is None:
+            self._later_results = {}
+        if port not in self._later_results:
+            self._later_results[port] = Value(self, port)
+        return self._later_results[port]
+
+    @property
+    def results(self) -> Sequence[Value]:
+        """The first result, and the others that have been asked for, in port order."""
+        later = self._later_results
+        return (self.result, *map(later.__getitem__, sorted(later))) if later else (self.result,)
+
+    @property
+    def result_count(self) -> int:
+        if self.stated_count is not None:
+            return self.stated_count
+        ports = self.schema.result_ports(self.attributes)
+        return 1 if ports is None else len(ports)
+
+    # Edges
+
+    @property
+    def operands(self) -> list[Value]:
+        """Every value that it reads."""
+        return [value for value in self.inputs + self.captured if value]
+
+    @property
+    def forward_operands(self) -> list[Value]:
+        """Its operands, without the back edge of a loop."""
+        if self.schema.role is _MERGE:
+            return [value for value in self.operands if not value.is_back_edge]
+        return self.operands
+
+    @property
+    def predecessors(self) -> list["Node"]:
+        """The nodes that must run before it."""
+        return [*(value.node for value in self.forward_operands), *self.control_inputs]
+
+    @property
+    def readers(self) -> Iterator["Node"]:
+        for value in self.results:
+            yield from value.readers
+
+    @property
+    def is_sink(self) -> bool:
+        return not self.control_readers and not any(value.readers for value in self.results)
+
+    # What it computes
+
+    @property
+    def attributes(self) -> Mapping[str, Any]:
+        """Plain values: tuples for lists, and names for dtypes."""
+        if self._attributes is None:
+            self._attributes = self.body.host.attributes(self)
+        return self._attributes
+
+    def attribute(self, name: str) -> Any:
+        """The attribute's value, or its default, or None."""
+        return self.schema.value_of(name, self.attributes)
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """The attributes that say what it computes: not derived, private or at their default."""
+        if self._settings is None:
+            self._settings = self.schema.settings(self.attributes)
+        return self._settings
+
+    @property
+    def elements(self) -> Sequence[Any] | None:
+        """Of a constant, in row-major order. Look at its shape first: this decodes them all."""
+        if self._elements is None and self.is_constant:
+            self._elements = self.body.host.elements(self)
+        return self._elements
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether an equal node with equal operands is sure to give the same value."""
+        if self.barrier or self.captured or not self.schema.pure:
+            return False
+        return not any(value and value.node.schema.gives_reference for value in self.inputs)
+
+    @property
+    def is_transparent(self) -> bool:
+        """Whether it is an Identity that matches look through."""
+        return self.result.source is not self.result
+
+    @property
+    def commutes(self) -> bool:
+        if not self.schema.commutative or len(self.inputs) != 2:
+            return False
+        return not self.schema.takes_strings or self.result.dtype not in ("string", None)
+
+
+# Looking up a member of an enum is slow, and these are needed for every node.
+_CONSTANT, _MERGE = Role.CONSTANT, Role.MERGE
+
+
+class BuiltNode(Node):
+    """A node that a replacement has built. It carries all that a host would read from the file."""
+
+    __slots__ = ("implementation", "is_alias", "operand_dtype", "wraps_match")
+
+    def __init__(
+        self,
+        body: "Body",
+        name: str,
+        schema: OpSchema,
+        inputs: Iterable[Value | None] = (),
+        attributes: Mapping[str, Any] | None = None,
+        elements: Sequence[Any] | None = None,
+    ) -> None:
+        super().__init__(body, name, schema)
+        self.inputs = tuple(inputs)
+        self._attributes, self._elements = attributes or {}, elements
+        self.operand_dtype: str | None = None
+        """Of a fused op: the dtype of its first input."""
+        self.implementation: Body | None = None
+        """Of a fused op in a runnable model: what it computes."""
+        self.wraps_match = False
+        """Whether that is only a copy of the matched nodes, as the op has no body."""
+        self.is_alias = False
+        """Whether it is only there to keep an old name alive."""
+
+    def state_results(self, facts: Sequence[Facts]) -> None:
+        self.stated_count = len(facts)
+        self.result.stated = UNKNOWN
+        for port, each in enumerate(facts):
+            self.output(port).stated = each
+
+    @property
+    def outputs(self) -> list[Value]:
+        return [self.output(port) for port in range(self.result_count)]
+
+    @property
+    def output_facts(self) -> list[Facts]:
+        """What to write of its results. Readers of a replaced value may rely on its shape."""
+        return [value.stated if value.original is value else value.facts for value in self.outputs]
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """One fusion."""
+
+    removed: Sequence[Node]
+    added: Sequence[BuiltNode]
+    """Each after its inputs. Some take the name of a removed node."""
+    successors: Mapping[Value, Value]
+    """For each value of a removed node that lives on, the new value that its readers get."""
+    heir: BuiltNode
+    """Takes over the control edges of removed nodes that have no namesake."""
+
+
+class Host(Protocol):
+    """The file behind a body. It is asked only for what the engine needs, when it needs it."""
+
+    def attributes(self, node: Node) -> Mapping[str, Any]: ...
+
+    def elements(self, node: Node) -> Sequence[Any] | None: ...
+
+    def stated(self, value: Value) -> Facts: ...
+
+    def record(self, edits: Sequence[Edit]) -> None:
+        """Take note of edits that have just been made to the body."""
+
+
+class Inference:
+    """Works out facts. This one knows only what is stated; a host may give a body a better one."""
+
+    def dtype(self, value: Value) -> str | None:
+        return value.stated.dtype
+
+    def shape(self, value: Value) -> Shape | None:
+        return value.stated.shape
+
+    def thorough_shape(self, value: Value) -> Shape | None:
+        """The shape by all means, however slow. Asking never changes what `shape` answers."""
+        return self.shape(value)
+
+    def derived_shape(self, value: Value) -> Shape | None:
+        """What follows from the body's inputs alone, whatever the file notes of inner values."""
+        return self.shape(value)
+
+    def advice(self, value: Value) -> str:
+        """What the user could do to make more known about `value`, if anything."""
+        return ""
+
+
+class Body:
+    """A main graph, a function, a branch or the body of a loop."""
+
+    def __init__(self, label: str | None, dialect: Dialect, host: Host) -> None:
+        self.label = label
+        """What users call it. A main graph has no label."""
+        self.dialect = dialect
+        self.host = host
+        self.inference = Inference()
+        self.nodes: dict[str, Node] = {}
+        """By name, in the order of the file."""
+        self.parameters: list[Value] = []
+        self.results: list[Value] = []
+        self.owner: Node | None = None
+        self.names_values = False
+        """Whether values have names of their own, or else go by their node's name and a port."""
+
+    @property
+    def size(self) -> int:
+        return sum(not node.implicit for node in self.nodes.values())
+
+    def link(self, nodes: Sequence[Node]) -> None:
+        """Take these nodes, whose inputs are set, as the whole of the body."""
+        self.nodes = {node.name: node for node in nodes}
+        for node in nodes:
+            attach(node)
+        self.look_through_identities()
+
+    def add_result(self, value: Value) -> None:
+        self.results.append(value)
+        value.is_output = True
+
+    def sorted_nodes(self) -> list[Node]:
+        """Each node after its predecessors."""
+        return postorder(self.nodes.values(), lambda node: node.predecessors)
+
+    def look_through_identities(self) -> None:
+        """Set the `source` of every value."""
+        identity = Role.IDENTITY
+        passed_on: dict[Value, Value] = {}
+        for node in self.nodes.values():
+            if node.schema.role is identity:
+                node.result.source = node.result
+                if len(node.inputs) == 1 and node.inputs[0] and node.is_pure:
+                    passed_on[node.result] = node.inputs[0]
+        for value in passed_on:
+            chain: dict[Value, None] = {}
+            while value in passed_on and value.source is value:
+                if value in chain:
+                    name = value.node.name
+                    raise FuseError(f"node `{name}` is its own input, through Identity nodes")
+                chain[value] = None
+                value = passed_on[value]
+            for link in chain:
+                link.source = value.source
+
+
+def attach(node: Node) -> None:
+    """Make `node` known to all that it reads or waits for."""
+    for value in node.inputs + node.captured:
+        if value:
+            value.readers[node] = None
+    for awaited in node.control_inputs:
+        if awaited.control_readers is None:
+            awaited.control_readers = {}
+        awaited.control_readers[node] = None
+
+
+def detach(node: Node) -> None:
+    """The inverse of `attach`. The node itself keeps its edges."""
+    for value in node.inputs + node.captured:
+        if value:
+            value.readers.pop(node, None)
+    for awaited in node.control_inputs:
+        if awaited.control_readers:
+            awaited.control_readers.pop(node, None)

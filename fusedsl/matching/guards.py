@@ -1,0 +1,73 @@
+"""Whether a match's guards hold, and if not, why."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from fusedsl.ir.graph import Node
+from fusedsl.ir.order import postorder
+from fusedsl.language.terms import TENSOR, Formula, Term, Variable
+from fusedsl.language.types import FACTS
+from fusedsl.matching.formulas import Bindings, Unknown, first_unknown, show
+from fusedsl.matching.match import Match
+from fusedsl.matching.refusals import Code, Obstacle, Refusal
+
+
+class FailedGuard(NamedTuple):
+    match: Match
+    passed: int
+    """How many guards came before it."""
+    guard: Term
+    value: Any
+
+    def refusal(self) -> Refusal:
+        """Most failures are never shown, so the words are only found here."""
+        guard, value, bindings = self.guard, self.value, self.match.bindings
+        if isinstance(value, Unknown) and value.tensor:
+            reason = f"cannot tell whether `{guard.span.text}`: {value.explained()}"
+            obstacle = Obstacle(Code.UNKNOWN_FACT, reason, value.tensor.node, guard.span)
+            return self.match.refusal(obstacle)
+        findings = dict(_findings(guard, bindings))
+        details = ", ".join(findings) or (value.reason if isinstance(value, Unknown) else "")
+        reason = f"`{guard.span.text}` does not hold" + (f": {details}" if details else "")
+        culprit = next(filter(None, findings.values()), None)
+        return self.match.refusal(Obstacle(Code.GUARD, reason, culprit, guard.span))
+
+
+def failed_guard(match: Match) -> FailedGuard | None:
+    for index, guard in enumerate(_conjuncts([*match.conditions, *match.rule.guards])):
+        value = match.bindings.evaluate(guard)
+        if value is not True:
+            return FailedGuard(match, index, guard, value)
+    return None
+
+
+def _is_conjunction(term: Term) -> bool:
+    return type(term) is Formula and term.operator == "and"
+
+
+def _conjuncts(guards: Iterable[Term]) -> list[Term]:
+    terms = postorder(guards, lambda term: term.parts if _is_conjunction(term) else ())
+    return [term for term in terms if not _is_conjunction(term)]
+
+
+def _asks_fact(term: Term) -> bool:
+    return isinstance(term, Formula) and term.operator in FACTS
+
+
+def _findings(guard: Term, bindings: Bindings) -> Iterator[tuple[str, Node | None]]:
+    """What the guard was given, in the model's names, each with the node that it is about."""
+
+    def inner(term: Term) -> tuple[Term, ...]:
+        return () if _asks_fact(term) or term.type == TENSOR else term.parts
+
+    for term in postorder([guard], inner):
+        if isinstance(term, Formula) and _asks_fact(term):
+            if tensor := bindings.tensor(term.parts[0]):
+                fact = show(bindings.evaluate_partly(term))
+                yield f"{tensor.label} has {term.operator} {fact}", tensor.node
+        elif isinstance(term, Variable):
+            value, tensor = bindings.values.get(term), bindings.tensor(term)
+            if value is not None and not first_unknown(value):
+                node = tensor.source.node if tensor else None
+                origin = f" (from {node.name})" if node else ""
+                yield f"{term.name} is {show(value)}{origin}", node

@@ -1,0 +1,109 @@
+"""Which matched nodes may stay for their readers outside the match.
+
+Keeping a stateless node is always correct, but the fused op then does its work a second time. So
+it is done unasked only where all that stays is cheap, and otherwise where the rule says `shared`.
+"""
+
+import math
+from collections.abc import Callable, Collection, Iterable
+from functools import cached_property
+
+from fusedsl.ir.facts import is_static
+from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.order import postorder
+from fusedsl.ir.schema import Role
+from fusedsl.matching.match import Match
+
+
+class Sharing:
+    def __init__(self, match: Match) -> None:
+        self._match = match
+        self._outputs = set(match.outputs.values())
+
+    def allows(self, node: Node) -> bool:
+        """Whether `node` may stay, along with all that it needs of the match."""
+        return node in self._may_stay
+
+    def closure(self, needed: Iterable[Node]) -> tuple[dict[Node, None], dict[Node, None]]:
+        """The nodes that stay for `needed`, and the readers of shapes that are answered instead."""
+
+        def is_answered(node: Node) -> bool:
+            return not all(map(self.allows, self._inner(node)))
+
+        reached = postorder(needed, lambda node: () if is_answered(node) else self._inner(node))
+        shared = {node: None for node in reached if not is_answered(node)}
+        return shared, {node: None for node in reached if node not in shared}
+
+    @cached_property
+    def fixed(self) -> Collection[Node]:
+        """What is computed from constants and shapes alone, and may stay."""
+        return shape_arithmetic(self._match) & self._may_stay
+
+    @cached_property
+    def _may_stay(self) -> set[Node]:
+        match = self._match
+        labelled = (match.bindings.tensor(term) for term in match.rule.shared)
+        asked = set(postorder((value.source.node for value in labelled if value), self._inner))
+        fixed = shape_arithmetic(match)
+
+        def may_stay(node: Node, settled: set[Node]) -> bool:
+            if (
+                node not in asked
+                and node not in fixed
+                and node.op not in node.body.dialect.cheap_ops
+            ):
+                return False
+            return settled.issuperset(self._inner(node)) or known_answer(node) is not None
+
+        return _select(match, may_stay)
+
+    def _inner(self, node: Node) -> list[Node]:
+        """The matched nodes that `node` reads. An output is still there after fusing."""
+        sources = (value.source for value in node.operands)
+        operations = self._match.operations
+        return [v.node for v in sources if v.node in operations and v not in self._outputs]
+
+
+def shape_arithmetic(match: Match) -> set[Node]:
+    """The matched nodes that are computed from constants and shapes alone."""
+
+    def is_fixed(node: Node, settled: set[Node]) -> bool:
+        sources = (value.source.node for value in node.operands)
+        return node.schema.role is Role.SHAPE or all(s.is_constant or s in settled for s in sources)
+
+    return _select(match, is_fixed)
+
+
+def _select(match: Match, test: Callable[[Node, set[Node]], bool]) -> set[Node]:
+    """The stateless inner ops that pass `test`, which is told those upstream that have passed."""
+    operations = match.operations
+    ends = {value.node for value in match.outputs.values()}
+
+    def matched_operands(node: Node) -> list[Node]:
+        return [v.source.node for v in node.forward_operands if v.source.node in operations]
+
+    settled: set[Node] = set()
+    for node in postorder(operations, matched_operands):
+        is_plain = node.schema.role in (Role.COMPUTE, Role.SHAPE) and node.is_pure
+        if is_plain and node not in ends and test(node, settled):
+            settled.add(node)
+    return settled
+
+
+def known_answer(node: Node) -> int | tuple[int, ...] | None:
+    """What a Shape, Size or Rank node gives, if that follows from the model's inputs."""
+    if node.schema.role is not Role.SHAPE or not node.is_pure or len(node.operands) != 1:
+        return None
+    operand: Value = node.operands[0]
+    shape = node.body.inference.derived_shape(operand.original)
+    if shape is None or node.result.dtype is None:
+        return None
+    if node.op == "Rank":
+        return len(shape)
+    start, end = node.attributes.get("start"), node.attributes.get("end")
+    if not isinstance(start, int | None) or not isinstance(end, int | None):
+        return None
+    if not is_static(shape[start:end]):
+        return None
+    sizes = tuple(size or 0 for size in shape[start:end])
+    return math.prod(sizes) if node.op == "Size" else sizes

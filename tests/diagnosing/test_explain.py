@@ -1,0 +1,83 @@
+import json
+import re
+
+from fusedsl.analysis.snapshot import Snapshot
+from fusedsl.diagnosing.explain import findings
+from fusedsl.engine import Options, compile_rules, run_rules
+from fusedsl.hosts import registry
+from tests.support import graphs
+from tests.support.data import MODELS, PATTERNS, body_of, sample, shipped
+from tests.support.mutants import mutants, subject
+
+
+def best_finding(rules, graph, outputs):
+    """None if the rule fuses; otherwise what `explain --rule` puts first."""
+    model = registry.adopt(graph)
+    (rule,) = compile_rules(rules, model)
+    (ledger,) = run_rules([rule], model, Options(outputs, rewrite=False)).ledgers
+    if ledger.applied:
+        return None
+    found = findings(rule, Snapshot(body_of(graph)), ledger, alone=True)
+    if not found:
+        return ""
+    best = max(found, key=lambda refusal: refusal.closeness).obstacle
+    return f"{best.node.name if best.node else ''} {best.reason}"
+
+
+def test_the_changed_node_of_a_mutant_is_named(record_property):
+    named, missed = 0, []
+    for rule in (rule.name for rule in shipped() if rule.dialect == "tensorflow"):
+        graph, _, fusion = subject(rule)
+        # Every third, to be quick; a loop's plumbing comes up under several rules anyway.
+        for mutant in list(mutants(graph, fusion.replaced))[
+            :: 3 if len(fusion.replaced) > 40 else 1
+        ]:
+            text = best_finding(shipped(rule), mutant.graph, fusion.outputs)
+            if text is not None:
+                if set(mutant.nodes) & set(re.split(r"[\s,:()]+", text)):
+                    named += 1
+                else:
+                    missed.append(f"{rule}: {mutant.what}: {text}")
+    record_property("named", (named, len(missed)))
+    assert named > 500
+    assert named >= 0.95 * (named + len(missed)), "\n".join(missed)
+
+
+def test_like_misses_are_grouped_and_point_at_the_rule(cli, tmp_path):
+    graph = sample("zoo/bert_tf1_15").graph
+    for node in graph.node:
+        if node.op == "Tanh" and "layer_0/" not in node.name:
+            node.op = "Sigmoid"
+    (tmp_path / "m.pb").write_bytes(graph.SerializeToString())
+    status, out, _ = cli("explain", tmp_path / "m.pb")
+    assert status == 0
+    assert len(out.splitlines()) < 25
+    assert "GeluTanh fused 1: " in out
+    assert " and 10 like it: 7 of 8 ops match" in out
+    assert "is Sigmoid, where the rule wants Tanh" in out
+    assert re.search(r"activations.fuse:\d+: y = number\(0.5\)", out)
+
+
+def test_a_renamed_scope_is_pointed_out(cli, tmp_path):
+    data = sample("rpn/detector_tf2").data.replace(b"rpn_proposals", b"rpn_proposers")
+    (tmp_path / "m.pb").write_bytes(data)
+    _, out, _ = cli("explain", tmp_path / "m.pb", "--rule", "ScopeRpnProposalsPass", "--json")
+    (report,) = json.loads(out)["rules"]
+    assert [(miss["code"], miss["progress"]) for miss in report["misses"]] == [
+        ("scope", "the wiring matches")
+    ]
+
+
+def test_an_extra_node_and_a_safety_reason(cli, tmp_path):
+    graph = graphs.build(
+        "x = Placeholder(dtype='float32', shape=[2])\n"
+        "a = Mul(x, Sigmoid(Cast(x, DstT='float32', name='cast')))\n"
+        "gate = Sigmoid(x)\nb = Mul(x, gate)\nc = Neg(gate)"
+    )
+    (tmp_path / "m.pb").write_bytes(graph.SerializeToString())
+    _, out, _ = cli("explain", tmp_path / "m.pb", "--rule", "Swish")
+    assert out.index("gate:0 is read by c (Neg)") < out.index("cast")
+
+
+def test_a_whole_model_fits_two_screens(cli):
+    assert len(cli("explain", PATTERNS, MODELS / "zoo" / "box_ops_tf1_15.pb")[1].splitlines()) < 60
