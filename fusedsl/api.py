@@ -1,10 +1,10 @@
 """The functions that a converter calls."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from numbers import Real
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from fusedsl.engine import Options, compile_rules, fuse, run_rules
 from fusedsl.errors import FuseError, did_you_mean
@@ -14,7 +14,7 @@ from fusedsl.hosts.onnx.dialect import onnx_dialect
 from fusedsl.hosts.protocol import Graph
 from fusedsl.ir.dialect import Dialect
 from fusedsl.language.rules import RuleSet
-from fusedsl.library import PathLike, names
+from fusedsl.library import PathLike, bundled_rules, names
 from fusedsl.rewriting.results import Fusion, Skip
 from fusedsl.verifying.report import Check
 
@@ -30,6 +30,9 @@ class Result(Generic[M]):
     """Empty unless `verify` was asked for."""
     nodes_before: int
     nodes_after: int
+    opset: int | None = None
+    """That to which the model was converted."""
+    warnings: list[str] = field(default_factory=list)
 
 
 def apply(
@@ -41,8 +44,9 @@ def apply(
     verify: bool = False,
     feeds: Mapping[str, Any] | None = None,
     tolerance: float | None = None,
-    opset: int | None = None,
+    opset: int | Literal["auto"] | None = None,
     path: PathLike | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
 ) -> Result[M]:
     """Fuse a copy of `model`, and return that as the same type.
 
@@ -50,19 +54,21 @@ def apply(
     read from, so that verification can find its variables or external data.
     """
     _require_rules(rules)
-    if not verify and (feeds is not None or tolerance is not None):
-        raise FuseError("`feeds` and `tolerance` only have a use with `verify=True`")
+    if not verify and (feeds is not None or tolerance is not None or shapes is not None):
+        raise FuseError("`feeds`, `shapes` and `tolerance` only have a use with `verify=True`")
     if tolerance is not None and not (isinstance(tolerance, Real) and float(tolerance) >= 0):
         raise FuseError(f"the tolerance must be a number that is not negative, not {tolerance!r}")
-    if not isinstance(opset, int | None):
-        raise FuseError(f"the opset must be an integer, not {opset!r}")
+    if not isinstance(opset, int | None) and opset != "auto":
+        raise FuseError(f'the opset must be an integer or "auto", not {opset!r}')
     options = Options(
         outputs=names(outputs or ()),
         runnable=runnable,
         verify=verify,
         feeds=dict(feeds or {}),
+        shapes={name: _sizes(name, shape) for name, shape in (shapes or {}).items()},
         tolerance=tolerance,
         opset=opset,
+        spare_rules=bundled_rules,
     )
     if isinstance(model, Graph):
         if runnable or verify or opset is not None:
@@ -74,7 +80,16 @@ def apply(
         owned = registry.adopt(model, Path(path) if path else None)
         run = fuse(rules, owned, options)
         fused = registry.release(owned, model)
-    return Result(fused, run.fusions, run.skipped, [*run.checks], run.nodes_before, run.nodes_after)
+    return Result(
+        model=fused,
+        fusions=run.fusions,
+        skipped=run.skipped,
+        checks=list(run.checks),
+        nodes_before=run.nodes_before,
+        nodes_after=run.nodes_after,
+        opset=run.opset,
+        warnings=list(run.warnings),
+    )
 
 
 def find(rules: RuleSet, model: object, *, outputs: Iterable[str] = ()) -> list[Fusion]:
@@ -92,6 +107,13 @@ def dialect(name: str, *, opset: int | None = None) -> Dialect:
     if (name == "onnx") != (opset is not None):
         raise FuseError("the onnx dialect takes an opset, and no other does")
     return registry.DIALECTS[name]() if opset is None else onnx_dialect(opset)
+
+
+def _sizes(name: str, shape: object) -> tuple[int, ...]:
+    sizes = list(shape) if isinstance(shape, Iterable) else [None]
+    if not all(isinstance(size, Integral) and int(size) >= 0 for size in sizes):
+        raise FuseError(f"the shape of `{name}` must be a list of sizes, not {shape!r}")
+    return tuple(int(size or 0) for size in sizes)
 
 
 def _require_rules(rules: object) -> None:

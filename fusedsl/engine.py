@@ -1,18 +1,16 @@
-"""Applying rules to a whole model: each of its bodies, then verification if asked."""
+"""Applying rules to a whole model: converting it, fusing each body, and verifying if asked."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
-from fusedsl.analysis.snapshot import Snapshot
 from fusedsl.errors import FuseError
 from fusedsl.hosts.model import Model, Program, Source
 from fusedsl.hosts.registry import runner
-from fusedsl.ir.graph import Body
 from fusedsl.language.rules import Rule, declared_schemas
-from fusedsl.matching.anchors import Anchors
 from fusedsl.matching.finder import CompiledRule
 from fusedsl.rewriting.driver import Driver
 from fusedsl.rewriting.ledger import AppliedFusion, Ledger
@@ -26,9 +24,12 @@ class Options:
     runnable: bool = False
     verify: bool = False
     feeds: Mapping[str, Any] = field(default_factory=dict)
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     tolerance: float | None = None
-    opset: int | None = None
+    opset: int | Literal["auto"] | None = None
     rewrite: bool = True
+    spare_rules: Callable[[], Iterable[Rule]] = tuple
+    """Rules that are switched off. A skipped scope names one that would fuse it."""
     on_progress: Callable[[str, float], None] = lambda stage, share: None
 
 
@@ -37,7 +38,10 @@ class Run:
     ledgers: Sequence[Ledger]
     nodes_before: int
     nodes_after: int
-    checks: tuple[Check, ...] = ()
+    checks: Sequence[Check] = ()
+    opset: int | None = None
+    """That to which the model was converted."""
+    warnings: Sequence[str] = ()
 
     @property
     def applied(self) -> list[AppliedFusion]:
@@ -65,32 +69,78 @@ class Run:
 def fuse(rules: Iterable[Rule], model: Model, options: Options) -> Run:
     """Changes `model`."""
     compiled = compile_rules(rules, model)
-    # First, so that a missing runtime is what gets reported.
-    before = runner(model.copy()) if options.verify else None
-    if options.opset is not None:
-        model.convert(options.opset)
-    runnable = model.copy() if options.verify and not options.runnable else model
-    run = checked = run_rules(compiled, model, options)
-    if before is None or not (run.applied or options.opset):
-        return run
-    from fusedsl.verifying.verify import verify
+    if not options.verify:
+        return _convert_and_fuse(compiled, model, options)
+    from tempfile import TemporaryDirectory
 
-    if runnable is not model:
-        checked = run_rules(compiled, runnable, replace(options, runnable=True))
-    options.on_progress("verifying", 0.0)
-    after = runner(runnable)
-    checks = verify(
-        before, after, checked.applied, options.outputs, options.feeds, options.tolerance
+    runner(model)  # first, so that a missing runtime is what gets reported
+    with TemporaryDirectory(prefix="fusedsl-") as workshop:
+        original = model.light_copy(Path(workshop))
+        run = _convert_and_fuse(compiled, model, options)
+        if not (run.applied or run.opset):
+            return run
+        options.on_progress("verifying", 0.0)
+        return replace(run, checks=_verify(compiled, original, run, options))
+
+
+def _convert_and_fuse(rules: Sequence[CompiledRule], model: Model, options: Options) -> Run:
+    if options.opset is None:
+        return replace(run_rules(rules, model, options), warnings=model.warnings())
+    as_given = sum(body.size for body in read_program(model).bodies)
+    opset, warnings = convert(rules, model, options)
+    run = run_rules(rules, model, options)
+    return replace(run, nodes_before=as_given, opset=opset, warnings=model.warnings() + warnings)
+
+
+def convert(
+    rules: Sequence[CompiledRule], model: Model, options: Options
+) -> tuple[int | None, list[str]]:
+    """Move to the opset that `options` ask for. Returns that, if any, and the warnings."""
+    if options.opset != "auto":
+        return options.opset, [] if options.opset is None else model.convert(options.opset)
+    opset, warnings = None, []
+    # What is fused at one opset may complete a match that needs a later one.
+    while (needed := _opset_needed(rules, model, options)) > (opset or 0):
+        opset, warnings = needed, model.convert(needed)
+    return opset, warnings
+
+
+def _opset_needed(rules: Sequence[CompiledRule], model: Model, options: Options) -> int:
+    """0 if no match is held back by the opset. The model itself is left alone."""
+    if not model.dialect.has_domains:
+        return 0
+    _, _, ledgers = _fuse_in_memory(rules, model, options)
+    return max((r.obstacle.opset for ledger in ledgers for r in ledger.refusals()), default=0)
+
+
+def _verify(
+    rules: Sequence[CompiledRule], original: Model, run: Run, options: Options
+) -> list[Check]:
+    from fusedsl.verifying.verify import Subjects, Wishes, verify
+
+    converted = original.copy()
+    if run.opset:
+        converted.convert(run.opset)
+    runnable = converted.copy()
+    checked = run_rules(rules, runnable, Options(outputs=options.outputs, runnable=True))
+    subjects = Subjects(
+        original=runner(original),
+        fused=runner(runnable),
+        fusions=checked.applied,
+        converted=runner(converted) if run.opset else None,
+        opset=run.opset,
     )
-    covered = {(check.rule, check.tensor) for check in checks}
-    reasons = {skip.rule: f"it has no runnable form: {skip.reason}" for skip in checked.skipped}
-    checks += [
-        Check(name, fusion.rule, fusion.node, None, reasons[fusion.rule])
-        for fusion in run.fusions
-        for name in fusion.outputs
-        if (fusion.rule, name) not in covered and fusion.rule in reasons
+    checks = verify(
+        subjects, Wishes(options.outputs, options.feeds, options.shapes, options.tolerance)
+    )
+    covered = {(f.rule, f.function, name) for f in checked.fusions for name in f.outputs}
+    reasons = {skip.rule: f": {skip.reason}" for skip in checked.skipped}
+    return checks + [
+        Check(name, f.rule, f.node, None, f"it has no runnable form{reasons.get(f.rule, '')}")
+        for f in run.fusions
+        for name in f.outputs
+        if (f.rule, f.function, name) not in covered
     ]
-    return replace(run, checks=tuple(checks))
 
 
 def compile_rules(rules: Iterable[Rule], model: Source) -> list[CompiledRule]:
@@ -99,48 +149,64 @@ def compile_rules(rules: Iterable[Rule], model: Source) -> list[CompiledRule]:
     return [CompiledRule(rule, dialect) for rule in rules if rule.dialect == dialect.name]
 
 
-def read_program(model: Source, rules: Iterable[CompiledRule] = ()) -> Program:
-    return model.read(declared_schemas(compiled.rule for compiled in rules))
+def read_program(
+    model: Source, rules: Iterable[CompiledRule] = (), outputs: Iterable[str] = ()
+) -> Program:
+    program = model.read(declared_schemas(compiled.rule for compiled in rules))
+    for value in (value for name in outputs for value in program.values_named(name)):
+        value.node.body.add_result(value)
+    return program
 
 
 def run_rules(rules: Sequence[CompiledRule], model: Source, options: Options) -> Run:
     """Changes `model`, if `options` ask for rewriting."""
-    program = read_program(model, rules)
-    for value in (value for name in options.outputs for value in program.values_named(name)):
-        value.node.body.add_result(value)
-    bodies = program.bodies
-    before = sum(body.size for body in bodies)
-    steps = count(1)
+    program, size, ledgers = _fuse_in_memory(rules, model, options)
+    if options.rewrite:
+        _explain_scopes(rules, model, program, ledgers, options)
+        program.write()
+    return Run(ledgers, size, sum(body.size for body in program.bodies))
+
+
+def _fuse_in_memory(
+    rules: Sequence[CompiledRule], model: Source, options: Options
+) -> tuple[Program, int, list[Ledger]]:
+    """The fused program, its size beforehand, and a ledger for each of its bodies."""
+    program = read_program(model, rules, options.outputs)
+    size = sum(body.size for body in program.bodies)
+    steps, expected = count(1), len(rules) * (len(program.bodies) + 1)
 
     def on_step() -> None:
-        options.on_progress("fusing", min(1.0, next(steps) / (len(rules) * (len(bodies) + 1))))
+        options.on_progress("fusing", min(1.0, next(steps) / expected))
 
     driver = Driver(rules, program.names, options.runnable, on_step)
-    ledgers = [driver.run(body, rewrite=options.rewrite) for body in bodies]
-    if options.rewrite:
-        _explain_scopes(rules, model, bodies, ledgers)
-        program.write()
-    return Run(ledgers, before, sum(body.size for body in bodies))
+    return program, size, [driver.run(body, rewrite=options.rewrite) for body in program.bodies]
 
 
 def _explain_scopes(
-    rules: Sequence[CompiledRule], model: Source, bodies: Sequence[Body], ledgers: Sequence[Ledger]
+    rules: Sequence[CompiledRule],
+    model: Source,
+    program: Program,
+    ledgers: Sequence[Ledger],
+    options: Options,
 ) -> None:
-    """Say why each scope that a rule names, and that is still unfused, has no match.
+    """Say why each scope that a rule names is still unfused.
 
     The reason must speak of the graph that the user knows, so a changed model is read again.
     """
-    if not any(ledger.unexplained_scopes() for ledger in ledgers):
+    unfinished = [ledger for ledger in ledgers if ledger.unfused_scopes()]
+    if not unfinished:
         return
-    from fusedsl.diagnosing.scopes import ScopeExplainer
+    from fusedsl.diagnosing.scopes import explain_scopes
 
-    if any(ledger.applied and ledger.unexplained_scopes() for ledger in ledgers):
-        bodies = read_program(model, rules).bodies
-    by_rule = {compiled.rule: compiled for compiled in rules}
-    for body, ledger in zip(bodies, ledgers, strict=True):
-        explainer = ScopeExplainer(Anchors(Snapshot(body)))
-        for rule, path in ledger.unexplained_scopes():
-            ledger.explain_scope(explainer.refusal(by_rule[rule], path))
+    if any(ledger.applied for ledger in unfinished):
+        program = read_program(model, rules, options.outputs)
+    names = {compiled.rule.name for compiled in rules}
+    spare = compile_rules(
+        (r for r in options.spare_rules() if r.scope and r.name not in names), model
+    )
+    for body, ledger in zip(program.bodies, ledgers, strict=True):
+        if ledger.unfused_scopes():
+            explain_scopes(body, ledger, rules, spare)
 
 
 @contextmanager

@@ -32,6 +32,11 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
+def and_more(first: str, count: int) -> str:
+    """The first of `count` things, and how many follow."""
+    return f"{first} and {count - 1:,} more" if count > 1 else first
+
+
 def printable(text: str) -> str:
     """`text` with control characters spelt out, so that it cannot steer a terminal."""
     if text.isprintable():

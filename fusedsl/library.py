@@ -27,7 +27,7 @@ def load_rules(
     wanted, unwanted = names(enable), names(disable)
     given = read_rules(flat) if paths else []
     missing = set(wanted) - {rule.name for rule in given}
-    bundled = read_rules([BUNDLED]) if missing or not paths else []
+    bundled = bundled_rules() if missing or not paths else []
     known = {rule.name for rule in (*given, *bundled)}
     for name in (*wanted, *unwanted):
         require_known(name, known)
@@ -53,6 +53,11 @@ def read_rules(paths: Sequence[Path]) -> list[Rule]:
         if len(paths) == 1 and files.same_file(paths[0], BUNDLED)
         else load()
     )
+
+
+def bundled_rules() -> list[Rule]:
+    """All of them, whether they are on by default or not."""
+    return read_rules([BUNDLED])
 
 
 def names(given: Iterable[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Damaged rules and models may raise FuseError, and nothing else.
 
+Each target says how its input ended: "refused", "unchanged" or "fused".
 The tests run these targets on a few seeded inputs. For a long run, with atheris installed:
 
     python -m tests.fuzz rules -max_total_time=600
@@ -45,9 +46,10 @@ def _fuse(rules, data):
     from fusedsl.hosts import registry
 
     model = registry.from_bytes(data, Path("fuzzed"))
-    fuse(rules, model, Options(runnable=bool(len(data) % 2)))
+    run = fuse(rules, model, Options(runnable=bool(len(data) % 2)))
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder, "out"))
+    return "fused" if run.fusions else "unchanged"
 
 
 def rules(data):
@@ -76,8 +78,9 @@ def rules(data):
     with suppress(fusedsl.FuseError):
         loaded = fusedsl.parse_rules(text)
         fitting = [model for model in models if len(model) < 20_000]
-        for model in chooser.sample(fitting, 12):
-            _fuse(loaded, model)
+        outcomes = {_fuse(loaded, model) for model in chooser.sample(fitting, 12)}
+        return "fused" if "fused" in outcomes else "unchanged"
+    return "refused"
 
 
 def models(data):
@@ -96,7 +99,8 @@ def models(data):
             _damage_field(proto, chooser)
         data = proto.SerializeToString()
     with suppress(fusedsl.FuseError):
-        _fuse(shipped(), data)
+        return _fuse(shipped(), data)
+    return "refused"
 
 
 def _damage_field(proto, chooser):
@@ -131,5 +135,10 @@ if __name__ == "__main__":
     sys.modules["tensorflow"] = None  # the readers are the subject
     with atheris.instrument_imports(include=["fusedsl"]):
         import fusedsl.engine  # noqa: F401
-    atheris.Setup(sys.argv[:1] + sys.argv[2:], globals()[sys.argv[1]])
+    target = globals()[sys.argv[1]]
+
+    def try_input(data):
+        target(data)  # atheris gives a meaning to what is returned
+
+    atheris.Setup(sys.argv[:1] + sys.argv[2:], try_input)
     atheris.Fuzz()

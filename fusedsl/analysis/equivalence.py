@@ -11,6 +11,7 @@ from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.schema import Role
 
 Pair = tuple[Value, Value]
+_MOST_DECODED = 1024
 
 
 class Equivalence:
@@ -84,6 +85,12 @@ def _sees_variable(node: Node) -> bool:
 
 
 def _hold_the_same(a: Node, b: Node) -> bool:
+    """Weights are compared as they are stored, since decoding takes many times their size."""
+    is_large = math.prod(size or 0 for size in a.result.stated.shape or ()) > _MOST_DECODED
+    if is_large and a.origin is not None and b.origin is not None:
+        stored = a.body.host.raw_content(a)
+        if stored is not None:
+            return stored == b.body.host.raw_content(b)
     ours, theirs = a.elements, b.elements
     if ours is None or theirs is None or tuple(ours) != tuple(theirs):
         return False

@@ -23,9 +23,9 @@ class Scopes:
     def _direct(self) -> dict[str, list[Node]]:
         """For each scope, the nodes directly in it."""
         direct = defaultdict(list)
-        for name, node in self._body.nodes.items():
+        for node in self._body.nodes.values():
             if not node.implicit:
-                direct[name.rpartition("/")[0]].append(node)
+                direct[node.path.rpartition("/")[0]].append(node)
         return direct
 
     @cached_property

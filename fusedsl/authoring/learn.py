@@ -34,6 +34,8 @@ def learn(
     """
     if printer.identifier(op) != op or op in printer.RESERVED:
         raise FuseError(f"`{op}` cannot be the name of an op; use letters, digits and `_`")
+    if "*" in _stem(path):
+        raise FuseError(f"a rule cannot name the scope `{path}`, as `*` stands for any text there")
     snapshots = {each: Snapshot(each) for each in bodies}
     snapshot = snapshots[body]
     excerpt = excerpt_of(snapshot, path)

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fusedsl.analysis.scopes import Scopes
 
@@ -15,6 +15,8 @@ class Branch:
     depth: int
     counts: dict[str, int]
     """Of one of them, commonest first."""
+    has_more: bool = False
+    """Whether it holds scopes that lie below the depth that was asked for."""
 
 
 def branches(scopes: Scopes, top: str, most_depth: int, inert_ops: set[str]) -> Iterator[Branch]:
@@ -22,23 +24,20 @@ def branches(scopes: Scopes, top: str, most_depth: int, inert_ops: set[str]) -> 
     stack = [Branch((top,), 0, dict(scopes.counts(top).most_common()))]
     while stack:
         branch = stack.pop()
-        yield branch
-        groups = defaultdict(list)
-        for path in (
-            sorted(scopes.children[branch.paths[0]], key=_naturally)
-            if branch.depth < most_depth
-            else ()
-        ):
-            counts = scopes.counts(path)
-            if counts.keys() - inert_ops:
-                stem = re.sub(r"[_.]?\d+$", "", path)
-                groups[stem, tuple(sorted(counts.items(), key=lambda c: (-c[1], c[0])))].append(
-                    path
-                )
-        found = [
-            Branch(tuple(paths), branch.depth + 1, dict(c)) for (_, c), paths in groups.items()
-        ]
-        stack += reversed(found)
+        inner = _inner(scopes, branch, inert_ops)
+        if branch.depth < most_depth:
+            stack += reversed(inner)
+        yield replace(branch, has_more=bool(inner) and branch.depth >= most_depth)
+
+
+def _inner(scopes: Scopes, branch: Branch, inert_ops: set[str]) -> list[Branch]:
+    groups = defaultdict(list)
+    for path in sorted(scopes.children[branch.paths[0]], key=_naturally):
+        counts = scopes.counts(path)
+        if counts.keys() - inert_ops:
+            commonest_first = tuple(sorted(counts.items(), key=lambda count: (-count[1], count[0])))
+            groups[re.sub(r"[_.]?\d+$", "", path), commonest_first].append(path)
+    return [Branch(tuple(paths), branch.depth + 1, dict(c)) for (_, c), paths in groups.items()]
 
 
 def _naturally(path: str) -> str:

@@ -2,8 +2,10 @@
 
 import json
 import math
+import sys
 from typing import Any
 
+from fusedsl.cli.terminal import Output
 from fusedsl.errors import FuseError
 
 JSON_VERSION = 1
@@ -18,7 +20,7 @@ class CheckFailed(FuseError):
 
 
 def print_json(**fields: Any) -> None:
-    print(json.dumps(_plain({"version": JSON_VERSION, **fields}), indent=2))
+    Output.write(json.dumps(_plain({"version": JSON_VERSION, **fields}), indent=2), sys.stdout)
 
 
 def _plain(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """`fusedsl apply`."""
 
 import argparse
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -9,18 +10,20 @@ from fusedsl import files
 from fusedsl.cli import summary
 from fusedsl.cli.answers import CheckFailed, print_json
 from fusedsl.cli.inputs import rules_and_model
-from fusedsl.cli.terminal import Progress
+from fusedsl.cli.skips import PlacedRefusal, like_skips
+from fusedsl.cli.terminal import Output, Progress
 from fusedsl.engine import Options, Run, fuse, naming_file
 from fusedsl.errors import FuseError, VerificationError
 from fusedsl.hosts.model import Model, check_file_target
-from fusedsl.language.loader import BUNDLED
+from fusedsl.language.loader import rule_files
 from fusedsl.language.rules import RuleSet
-from fusedsl.library import read_rules, require_known
+from fusedsl.library import bundled_rules, require_known
+from fusedsl.verifying.report import verdict
 
 
 def run(options: argparse.Namespace) -> None:
-    if not options.verify and (options.feeds or options.tolerance is not None):
-        raise FuseError("--feeds and --tolerance only have a use with --verify")
+    if not options.verify and (options.feeds or options.shape or options.tolerance is not None):
+        raise FuseError("--feeds, --shape and --tolerance only have a use with --verify")
     with Progress().shown() as progress:
         rules, model = rules_and_model(options)
         _check_required_names(options.require, rules)
@@ -32,7 +35,9 @@ def run(options: argparse.Namespace) -> None:
             verify=options.verify,
             feeds=_feeds(options),
             tolerance=options.tolerance,
+            shapes=dict(options.shape),
             opset=options.opset,
+            spare_rules=lambda: (r for r in bundled_rules() if r.name not in options.disable),
             on_progress=progress.update,
         )
         try:
@@ -46,22 +51,27 @@ def run(options: argparse.Namespace) -> None:
             progress.update("writing", 0.0)
             _write(model, written, result, options)
 
+    if written:
+        Output.is_essential = False  # a status other than 0 would mean that nothing was written
     if not options.json:
         summary.show(result, written, model.dialect.name, options)
     if idle:
         message = f"--require: {', '.join(idle)} fused nothing; nothing was written"
-        raise CheckFailed(message, _report(result, written))
+        raise CheckFailed(message, _report(result, written, options.verify))
     if options.json:
-        print_json(**_report(result, written))
+        print_json(**_report(result, written, options.verify))
 
 
 def _check_targets(model: Model, target: Path, options: argparse.Namespace) -> None:
     """Before the work, so that none is wasted."""
     inputs = [*map(Path, filter(None, [*options.paths, options.feeds, model.path]))]
+    inputs += [file for path in options.paths[:-1] for file in rule_files(Path(path))]
     if not options.dry_run:
         model.check_target(target)
         if target.is_file():
             check_file_target(target, inputs)
+            if target.suffix.lower() == ".fuse":  # it may be one that a rule file imports
+                raise FuseError(f"{target}: the model would replace a rule file")
     if options.report:
         page = Path(options.report)
         check_file_target(page, inputs)
@@ -87,7 +97,7 @@ def _write(model: Model, target: Path | None, result: Run, options: argparse.Nam
 
 def _check_required_names(required: list[str], rules: RuleSet) -> None:
     for name in set(required) - set(rules.names):
-        require_known(name, [*rules.names, *(rule.name for rule in read_rules([BUNDLED]))])
+        require_known(name, [*rules.names, *(rule.name for rule in bundled_rules())])
         raise FuseError(f"--require names `{name}`, which is not switched on; add --enable {name}")
 
 
@@ -101,12 +111,28 @@ def _feeds(options: argparse.Namespace) -> dict[str, Any]:
     return read_feeds(Path(options.feeds))
 
 
-def _report(result: Run, written: Path | None) -> dict[str, Any]:
+def _skip_group(members: Sequence[PlacedRefusal]) -> dict[str, Any]:
+    refusal, function = members[0]
+    return {
+        "rule": refusal.rule,
+        "code": str(refusal.code),
+        "count": len(members),
+        "where": refusal.where,
+        "function": function,
+        "reason": refusal.obstacle.reason,
+    }
+
+
+def _report(result: Run, written: Path | None, verify: bool) -> dict[str, Any]:
     return {
         "nodes_before": result.nodes_before,
         "nodes_after": result.nodes_after,
         "fusions": result.fusions,
         "skipped": result.skipped,
+        "skip_groups": [_skip_group(members) for members in like_skips(result)],
         "checks": result.checks,
+        "verification": verdict(result.checks) if verify else None,
+        "opset": result.opset,
+        "warnings": result.warnings,
         "output": written and str(written),
     }

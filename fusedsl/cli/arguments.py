@@ -1,6 +1,7 @@
 """The command line's grammar and help."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -81,13 +82,31 @@ def _rules_and_model(parser: argparse.ArgumentParser) -> None:
     _names(parser, "--enable", "R,S", "add these bundled rules, such as non-general ones")
     _names(parser, "--disable", "R,S", "leave these rules out")
     parser.add_argument(
-        "--opset", metavar="N", type=int, help="convert an ONNX model to this opset first"
+        "--opset",
+        metavar="N",
+        type=_opset,
+        help="convert an ONNX model first; `auto` finds the lowest that the matches need",
     )
     _json(parser)
 
 
 def _json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def _opset(text: str) -> int | str:
+    try:
+        return "auto" if text.lower() == "auto" else int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"`{text}` is neither a number nor `auto`") from None
+
+
+def _shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, equals, shape = text.rpartition("=")
+    sizes = re.split("[xX,]", shape.strip("[]() ")) if shape.strip("[]() ") else []
+    if not (name and equals) or not all(re.fullmatch(r"\s*[0-9]{1,18}\s*", size) for size in sizes):
+        raise argparse.ArgumentTypeError(f"`{text}` is not like NAME=1x600x800x3")
+    return name, tuple(map(int, sizes))
 
 
 def _tolerance(text: str) -> float:
@@ -116,6 +135,14 @@ def _apply(parser: argparse.ArgumentParser) -> None:
     )
     add("--verify", action="store_true", help="run the model before and after, and compare")
     add("--feeds", metavar="F.npz", help="inputs for --verify (default: seeded random values)")
+    add(
+        "--shape",
+        metavar="NAME=1x3x8",
+        type=_shape,
+        action="append",
+        default=[],
+        help="for --verify: the shape of an input that it makes up; repeatable",
+    )
     add(
         "--tolerance", metavar="T", type=_tolerance, help="for --verify (default: 1e-4 for float32)"
     )

@@ -10,11 +10,19 @@ from typing import Any
 from fusedsl.analysis.snapshot import Snapshot
 from fusedsl.cli.answers import print_json
 from fusedsl.cli.inputs import rules_and_model
-from fusedsl.cli.summary import and_more, place
+from fusedsl.cli.summary import place
 from fusedsl.cli.terminal import Progress, say
-from fusedsl.diagnosing.explain import findings, missing_ops
-from fusedsl.engine import Options, Run, compile_rules, naming_file, read_program, run_rules
-from fusedsl.errors import FuseError, plural
+from fusedsl.diagnosing.explain import findings, missing_ops, nearest_attempt
+from fusedsl.engine import (
+    Options,
+    Run,
+    compile_rules,
+    convert,
+    naming_file,
+    read_program,
+    run_rules,
+)
+from fusedsl.errors import FuseError, and_more, plural
 from fusedsl.language.rules import Rule
 from fusedsl.matching.finder import CompiledRule
 from fusedsl.matching.refusals import Refusal
@@ -43,10 +51,11 @@ def run(options: argparse.Namespace) -> None:
             dialect = model.dialect.name
             raise FuseError(f"`{name}` is disabled, or is not a rule for {dialect} models")
         with naming_file(Path(options.paths[-1])):
-            if options.opset is not None:
-                model.convert(options.opset)
+            settings = Options(
+                outputs=options.outputs, opset=options.opset, on_progress=progress.update
+            )
+            convert(compiled, model, settings)
             originals = [Snapshot(body) for body in read_program(model.copy(), compiled).bodies]
-            settings = Options(outputs=options.outputs, on_progress=progress.update)
             result = run_rules(compiled, model, settings)
         accounts = []
         for index, each in enumerate(chosen):
@@ -69,8 +78,14 @@ def _account(
         for original, ledger in zip(originals, result.ledgers, strict=True)
         for refusal in findings(compiled, original, ledger, alone=alone)
     ]
-    misses.sort(key=lambda miss: -miss[0].closeness)
     fusions = [fusion for fusion in result.fusions if fusion.rule == compiled.rule.name]
+    if alone and not fusions and not misses:
+        misses = [
+            (refusal, ledger.label)
+            for original, ledger in zip(originals, result.ledgers, strict=True)
+            if (refusal := nearest_attempt(compiled, original))
+        ]
+    misses.sort(key=lambda miss: -miss[0].closeness)
     return _Account(compiled.rule, fusions, misses, missing_ops(compiled, originals))
 
 
@@ -105,12 +120,15 @@ def _show_all(accounts: Sequence[_Account], most: int) -> None:
         if account.fusions or account.misses:
             _show(account, most)
         elif account.missing_ops:
-            lacking = " or ".join(account.missing_ops[:3])
-            idle[f"The model has no {lacking}"].append(account.rule.name)
+            idle[f"The model has no {_lacking(account)}"].append(account.rule.name)
         else:
             idle["Nothing else comes near"].append(account.rule.name)
     for why, names in sorted(idle.items()):
         say(("dim", f"{why}: "), ", ".join(names))
+
+
+def _lacking(account: _Account) -> str:
+    return " or ".join(account.missing_ops[:3])
 
 
 def _show(account: _Account, most: int) -> None:
@@ -120,7 +138,8 @@ def _show(account: _Account, most: int) -> None:
         where = and_more(first, len(fusions))
         say(("name", rule.name), ("good", f" fused {len(fusions):,}"), f": {where}")
     else:
-        say(("name", rule.name), " fused nothing")
+        lacking = f": the model has no {_lacking(account)}" if account.missing_ops else ""
+        say(("name", rule.name), f" fused nothing{lacking}")
     groups = defaultdict(list)
     for refusal, function in account.misses:
         groups[refusal.code, refusal.obstacle.span, refusal.progress].append((refusal, function))

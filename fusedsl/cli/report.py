@@ -5,33 +5,29 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fusedsl.cli.drawing import Box, draw, text
+from fusedsl.cli.skips import PlacedRefusal, like_skips
 from fusedsl.cli.summary import place
 from fusedsl.engine import Run
-from fusedsl.errors import plural
 from fusedsl.ir.graph import BuiltNode, Node, Value
 from fusedsl.matching.formulas import show
-from fusedsl.matching.refusals import Refusal
 from fusedsl.rewriting.ledger import AppliedFusion
 from fusedsl.rewriting.results import Fusion
+from fusedsl.verifying.report import Check, verdict
 
 _STYLE = Path(__file__).with_name("report.css")
 
 
 def page(run: Run, model_name: str) -> str:
-    fusions, skips = defaultdict(list), defaultdict(list)
+    fusions, skips = defaultdict(list), like_skips(run)
     for ledger in run.ledgers:
         for applied in ledger.applied:
             fusions[applied.fusion.rule].append(applied)
-        for refusal in ledger.refusals():
-            skips[refusal.rule, refusal.code].append((refusal, ledger.label))
     figures = {
         "nodes before": run.nodes_before,
         "nodes after": run.nodes_after,
         "fused": len(run.applied),
-        "skipped": sum(map(len, skips.values())),
+        "skipped": sum(map(len, skips)),
     }
-    errors = [check.error for check in run.checks if check.error is not None]
-    verified = f"<p>Verified on {plural(len(errors), 'tensor')}; the largest error is {max(errors, default=0):.2g}.</p>"
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">""",
@@ -39,11 +35,20 @@ def page(run: Run, model_name: str) -> str:
         f"<title>fusedsl: {text(model_name)}</title><style>{_STYLE.read_text('utf-8')}</style>",
         f'<h1>{text(model_name)}</h1><div class="figures">',
         *(f"<div><b>{number:,}</b> {name}</div>" for name, number in figures.items()),
-        f"</div>{verified}" if errors else "</div>",
+        "</div>",
+        *(f"<p>Warning: {text(warning)}</p>" for warning in run.warnings),
+        *_verification(run.checks),
         *(line for rule in sorted(fusions) for line in _fusions(fusions[rule])),
-        *(line for key in sorted(skips) for line in _skips(skips[key])),
+        *(line for group in skips for line in _skips(group)),
     ]
     return "\n".join(parts) + "\n"
+
+
+def _verification(checks: Sequence[Check]) -> Iterator[str]:
+    if checks:
+        found = verdict(checks)
+        yield f"<p>{found.status.capitalize()}: {text(found.summary)}</p>"
+        yield from (f"<p>{text(note)}</p>" for note in found.notes)
 
 
 def _fusions(group: Sequence[AppliedFusion]) -> Iterator[str]:
@@ -71,7 +76,7 @@ def _row(fusion: Fusion) -> tuple[str, int, str]:
     return place(fusion.node, fusion.function), len(fusion.replaced), attributes
 
 
-def _skips(group: Sequence[tuple[Refusal, str | None]]) -> Iterator[str]:
+def _skips(group: Sequence[PlacedRefusal]) -> Iterator[str]:
     refusal, function = group[0]
     reason, culprit = refusal.obstacle.reason, refusal.obstacle.node
     yield f'<section class="skip"><h2>Skipped <small>{len(group):,} by {text(refusal.rule)} [{refusal.code}]</small></h2>'

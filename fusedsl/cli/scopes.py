@@ -30,7 +30,7 @@ def run(options: argparse.Namespace) -> None:
         ]
     if options.json:
         rows = (
-            {"function": label, "paths": b.paths, "counts": b.counts}
+            {"function": label, "paths": b.paths, "counts": b.counts, "has_more": b.has_more}
             for label, t in trees
             for b in t
         )
@@ -59,4 +59,5 @@ def _show(label: str | None, tree: list[Branch], *, whole_top: bool) -> None:
 def _title(branch: Branch) -> str:
     first, last = (branch.paths[index].rpartition("/")[2] for index in (0, -1))
     folded = f" .. {last} ({len(branch.paths)} alike)" if branch.paths[1:] else ""
-    return "  " * branch.depth + first + folded
+    more = "/..." if branch.has_more else ""
+    return "  " * branch.depth + first + folded + more

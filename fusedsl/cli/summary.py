@@ -5,21 +5,26 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from fusedsl.cli.skips import PlacedRefusal, like_skips
 from fusedsl.cli.terminal import say, table
 from fusedsl.engine import Run
-from fusedsl.errors import plural
-from fusedsl.rewriting.results import Fusion, Skip
-from fusedsl.verifying.report import Check
+from fusedsl.errors import and_more, plural
+from fusedsl.rewriting.results import Fusion
+from fusedsl.verifying.report import Check, verdict
 
 _SKIPS_SHOWN = 3
-"""For each rule and code. `--json` has them all."""
+"""Of each group. `--json` has them all."""
 
 
 def show(run: Run, written: Path | None, dialect: str, options: argparse.Namespace) -> None:
     _fusions(run.fusions)
-    _skips(run.skipped)
+    _skips(like_skips(run))
     if options.verify:
         _checks(run.checks)
+    for warning in run.warnings:
+        say(("warn", "warning: "), warning)
+    if options.opset == "auto":
+        say(f"Converted to opset {run.opset}." if run.opset else "No match needs another opset.")
     counts = f"{plural(run.nodes_before, 'node')} before, {run.nodes_after:,} after."
     if written:
         say(f"{counts} Wrote ", ("bold", str(written)))
@@ -38,11 +43,6 @@ def place(where: str, function: str | None) -> str:
     return f"{where} (in {function})" if function else where
 
 
-def and_more(first: str, count: int) -> str:
-    """The first of `count` things, and how many follow."""
-    return f"{first} and {count - 1:,} more" if count > 1 else first
-
-
 def _fusions(fusions: Sequence[Fusion]) -> None:
     groups = defaultdict(list)
     for fusion in fusions:
@@ -58,44 +58,26 @@ def _fusions(fusions: Sequence[Fusion]) -> None:
     say()
 
 
-def _skips(skipped: Sequence[Skip]) -> None:
-    groups = defaultdict(list)
-    for skip in skipped:
-        groups[skip.rule, skip.code].append(skip)
-    for (rule, code), members in sorted(groups.items()):
+def _skips(groups: Sequence[Sequence[PlacedRefusal]]) -> None:
+    for members in groups:
         shown = members if len(members) <= _SKIPS_SHOWN else members[:1]
-        for skip in shown:
+        for refusal, function in shown:
             say(
                 ("warn", "skipped "),
-                ("name", rule),
-                f" at {place(skip.where, skip.function)} ",
-                ("dim", f"[{code}]"),
+                ("name", refusal.rule),
+                f" at {place(refusal.where, function)} ",
+                ("dim", f"[{refusal.code}]"),
             )
-            say(f"  {skip.reason}")
+            say(f"  {refusal.obstacle.reason}")
         if shown is not members:
-            say(("dim", f"  and {len(members) - 1:,} more with this code; --json lists them"))
-    if skipped:
+            say(("dim", f"  and {len(members) - 1:,} more like it; --json lists them"))
+    if groups:
         say()
 
 
 def _checks(checks: Sequence[Check]) -> None:
-    proved = [check for check in checks if check.error is not None]
-    of_fusions = sum(check.rule is not None for check in proved)
-    if not checks:
-        say("There was nothing to verify.")
-    elif not proved or (not of_fusions and any(check.rule for check in checks)):
-        say(
-            ("warn", "Not verified: "),
-            "no fused node was compared on real values.",
-        )
-    else:
-        what = f"{plural(of_fusions, 'fused tensor')} and {plural(len(proved) - of_fusions, 'model output')}"
-        error = max(check.error or 0.0 for check in proved)
-        say(("good", "Verified: "), f"{what} agree; the largest error is {error:.2g}.")
-    notes = defaultdict(list)
-    for check in checks:
-        if check.note:
-            notes[check.note, check.error is None].append(check.tensor)
-    for (note, proves_nothing), tensors in notes.items():
-        text = f"the comparison proves nothing, as {note}" if proves_nothing else note
-        say(("warn", f"  {and_more(tensors[0], len(tensors))}: "), text)
+    found = verdict(checks)
+    style = "good" if found.status == "verified" else "warn"
+    say((style, f"{found.status.capitalize()}: "), found.summary)
+    for note in found.notes:
+        say(f"  {note}")

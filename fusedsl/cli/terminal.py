@@ -19,6 +19,24 @@ Piece = str | tuple[str, str]
 """Text, or a style and text."""
 
 
+class Output:
+    """A stream that cannot be written never stops the work, so it cannot change the verdict."""
+
+    failure: OSError | None = None
+    """Of standard output, unless its reader has simply gone."""
+    is_essential = True
+    """Whether a command that cannot print has failed."""
+
+    @classmethod
+    def write(cls, line: str, stream: TextIO) -> None:
+        try:
+            print(line, file=stream, flush=True)
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+                cls.failure = error
+
+
 def is_terminal(stream: TextIO) -> bool:
     return stream.isatty() and os.environ.get("TERM") != "dumb"
 
@@ -32,7 +50,7 @@ def say(*pieces: Piece, stream: TextIO | None = None) -> None:
         style, text = ("", piece) if isinstance(piece, str) else piece
         text = printable(text)
         line += f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if colour and style else text
-    print(line.rstrip(" "), file=stream)
+    Output.write(line.rstrip(" "), stream)
 
 
 def table(rows: Sequence[Sequence[str]], styles: Sequence[str] = ()) -> None:

@@ -14,13 +14,18 @@ TOLERANCE = 1e-4
 _CAPTURED = {"int": int, "float": float, "bool": bool, "string": str}
 
 
-def match_constant(term: Term, constant: Value) -> Captures | None:
-    """What `term` captures from a constant, or None if it does not match."""
+def match_constant(term: Term, constant: Value, used_as: str | None = None) -> Captures | None:
+    """What `term` captures from a constant, or None if it does not match.
+
+    A number is rounded to the dtype `used_as`, or else to the constant's own.
+    """
     dtype, shape = constant.stated
     if dtype is None or shape is None or not _could_have(term, dtype, shape):
         return None
     elements = constant.node.elements
-    return None if elements is None else match_value(term, nested(elements, shape), dtype)
+    return (
+        None if elements is None else match_value(term, nested(elements, shape), used_as or dtype)
+    )
 
 
 def _could_have(term: Term, dtype: str, shape: Shape) -> bool:

@@ -12,7 +12,10 @@ from typing import Any
 from fusedsl.compiling.constants import Captures, match_constant, match_value
 from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.schema import OpSchema
-from fusedsl.language.terms import Blank, Operation, Term
+from fusedsl.language.terms import TENSOR, Blank, Operation, Term
+
+_CASTS = ("Cast", "CastLike")
+_HALVES = ("float16", "bfloat16")
 
 
 @dataclass(eq=False, slots=True)
@@ -99,6 +102,8 @@ class OpVertex(Vertex):
     def captures(self, value: Value) -> Captures | None:
         node, wanted = value.source.node, self.term.attributes
         settings = self.settings(node)
+        if node.op in _CASTS and not _survives_widening(self.term.parts[0], node):
+            return None
         if not wanted:
             return None if settings else ()
         if not settings.keys() <= wanted.keys():
@@ -122,6 +127,15 @@ class OpVertex(Vertex):
 
     def attribute(self, node: Node, name: str) -> Any:
         return self.schema(node).value_of(name, node.attributes)
+
+
+def _survives_widening(operand: Term, cast: Node) -> bool:
+    """A literal matches its rounding to a constant's dtype. Once that is cast up, it no longer does."""
+    constant = cast.operands[0].source
+    if operand.type == TENSOR or not constant.node.is_constant or constant.dtype not in _HALVES:
+        return True
+    dtype = cast.result.dtype
+    return match_constant(operand, constant, dtype if dtype in _HALVES else "float32") is not None
 
 
 class ChainVertex(OpVertex):

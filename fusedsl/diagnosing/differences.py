@@ -1,7 +1,7 @@
 """Putting the one thing that differed into words."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ class Clash(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
-    """A complete mapping that may have overlooked some differences."""
+    """A complete mapping that may have tolerated some differences."""
 
     mapped: Mapping[Vertex, Candidate]
     clashes: Sequence[Clash]
@@ -73,9 +73,11 @@ def _fault(
     if fault is Fault.LINK:
         odd = next(each for each in candidate.nodes if each.op not in ops)
         return _difference("op", odd, f"{odd.name} is {odd.op}", wanted_ops, span)
-    if node.op not in ops or fault is Fault.EXTRA:
-        what = f"an extra {node.op}" if fault is Fault.EXTRA else node.op
-        return _difference("op", node, f"{node.name}{via} is {what}", wanted_ops, span)
+    if fault is Fault.EXTRA:
+        between = " after ".join(_extra_ops(node, candidate.nodes))
+        return _difference("op", node, f"{node.name}{via} is an extra {between}", wanted_ops, span)
+    if node.op not in ops:
+        return _difference("op", node, f"{node.name}{via} is {node.op}", wanted_ops, span)
     wanted_port = vertex.port if isinstance(vertex, PortVertex) else 0
     if source.port != wanted_port:
         found = f"{_called(reader)} reads output {source.port} of {node.label}"
@@ -91,6 +93,12 @@ def _fault(
         found = f"{node.label} has {plural(len(node.inputs), 'operand')}"
         return _difference("operand", node, found, f"`{_brief(span)}`", span)
     return _attribute(operation, node)
+
+
+def _extra_ops(node: Node, beyond: Sequence[Node]) -> Iterator[str]:
+    while node not in beyond:
+        yield node.op
+        node = node.operands[0].source.node
 
 
 def _attribute(vertex: OpVertex, node: Node) -> Obstacle:
@@ -128,6 +136,10 @@ def _clash(clash: Clash, attempt: Attempt, pattern: Pattern, equivalence: Equiva
         return _difference("constant", b, found, wanted, term.span)
     vertex = next(vertex for vertex in attempt.mapped if vertex.term is term)
     first = attempt.mapped[vertex].value
+    if first.source is second.source:
+        found = f"{second.source.node.label} is one stateful op"
+        wanted = f"two of `{label}`: to mean the same one twice, give it a name and use the name"
+        return _difference("operand", second.source.node, found, wanted, term.span)
     here, there = (_reader(vertex, value, attempt, pattern) for value in (second, first))
     found = f"{_called(here)} reads {second.label} but {_called(there)} reads {first.label}"
     a, b = _parting(second, first, equivalence)

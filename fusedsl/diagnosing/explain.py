@@ -1,6 +1,7 @@
 """Why a rule did not fuse more: its refusals and its near misses."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 from fusedsl.analysis.snapshot import Snapshot
 from fusedsl.compiling.pattern import Pattern
@@ -15,6 +16,8 @@ from fusedsl.matching.finder import CompiledRule
 from fusedsl.matching.match import Anchor
 from fusedsl.matching.refusals import Obstacle, Refusal
 from fusedsl.rewriting.ledger import Ledger
+
+_MOST_FAR_ANCHORS = 400
 
 
 def findings(
@@ -41,6 +44,19 @@ def findings(
     return [*known.values(), *(_as_refusal(miss, rule) for miss in misses)]
 
 
+def nearest_attempt(compiled: CompiledRule, original: Snapshot) -> Refusal | None:
+    """The best fit in this body, however poor: for a rule that came near nowhere."""
+    pattern = compiled.pattern
+    search = NearSearch(pattern, Anchors(original))
+    misses = [
+        miss
+        for anchor in islice(_anchors(pattern, original), _MOST_FAR_ANCHORS)
+        if (miss := search.nearest(anchor)) and miss.difference
+    ]
+    best = min(misses, key=_likeliest_first, default=None)
+    return _as_refusal(best, compiled.rule) if best else None
+
+
 def missing_ops(compiled: CompiledRule, snapshots: Sequence[Snapshot]) -> list[str]:
     """The ops that the rule cannot do without, and that the model lacks."""
     present = {op for snapshot in snapshots for op in snapshot.by_op}
@@ -65,21 +81,21 @@ def _near_misses(
     present = [any(op in snapshot.by_op for op in ops) for ops in compiled.needed]
     if 2 * (sum(present) + 1) < len(present):
         return
-    pattern = compiled.pattern
-    search = NearSearch(pattern, anchors)
+    search = NearSearch(compiled.pattern, anchors)
     misses = [
         miss
-        for root in pattern.roots
-        for start in _starts(pattern, root.vertex, snapshot)
-        if not is_taken(start.node)
-        and (miss := search.nearest(Anchor(root.vertex, start)))
-        and _is_near(miss)
+        for anchor in _anchors(compiled.pattern, snapshot)
+        if not is_taken(anchor.value.node) and (miss := search.nearest(anchor)) and _is_near(miss)
     ]
     told: set[Node] = set()
-    for miss in sorted(misses, key=lambda miss: (-miss.merit, miss.root.name)):
+    for miss in sorted(misses, key=_likeliest_first):
         if 2 * sum(node in told or is_taken(node) for node in miss.nodes) < len(miss.nodes):
             told |= miss.nodes
             yield miss
+
+
+def _likeliest_first(miss: NearMiss) -> tuple[float, str]:
+    return -miss.merit, miss.root.name
 
 
 def _is_near(miss: NearMiss) -> bool:
@@ -87,8 +103,14 @@ def _is_near(miss: NearMiss) -> bool:
     return miss.wanted - miss.matched <= min(miss.wanted / 2, 4 + miss.wanted / 5)
 
 
+def _anchors(pattern: Pattern, snapshot: Snapshot) -> Iterator[Anchor]:
+    for root in pattern.roots:
+        for start in _starts(pattern, root.vertex, snapshot):
+            yield Anchor(root.vertex, start)
+
+
 def _starts(pattern: Pattern, root: Vertex, snapshot: Snapshot) -> list[Value]:
-    """Nodes that have the root's op, or that read the op of one of its operands."""
+    """Nodes that have the root's op, then those that read the op of one of its operands."""
 
     def first_ops(vertices: Sequence[Vertex]) -> list[OpVertex]:
         found = postorder(vertices, lambda v: () if isinstance(v, OpVertex) else pattern.parts[v])
@@ -108,4 +130,7 @@ def _starts(pattern: Pattern, root: Vertex, snapshot: Snapshot) -> list[Value]:
         return could_be_root and any(value.source.node.op in below for value in node.operands)
 
     port = root.port if isinstance(root, PortVertex) else 0
-    return [node.output(port) for node in snapshot.body.nodes.values() if is_start(node)]
+    starts = sorted(
+        filter(is_start, snapshot.body.nodes.values()), key=lambda n: n.op not in top_ops
+    )
+    return [node.output(port) for node in starts]

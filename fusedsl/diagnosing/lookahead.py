@@ -20,6 +20,7 @@ Goal = tuple[Vertex, Value]
 
 _FEW_READERS = 6
 _MOST_READINGS = 300
+_MOST_EXTRA = 4
 _DEPTH = 60
 """How many levels of a pattern are tried ahead. Python's stack sets the bound."""
 
@@ -27,7 +28,7 @@ _DEPTH = 60
 class Fault(Enum):
     DIFFERS = "differs"  # the op, port, attribute or constant
     ORDER = "order"  # two operands are exchanged
-    EXTRA = "extra"  # a node stands in the way
+    EXTRA = "extra"  # nodes stand in the way
     LINK = "link"  # one node of a chain has another op
 
 
@@ -154,11 +155,21 @@ class Lookahead:
             other = Faulty(Fault.DIFFERS, value, (*node.inputs, *[None] * count)[:count])
             yield other
             yield from exchanged(other, Fault.DIFFERS)
-        if not exact and not value.source.port and node.inputs and node.inputs[0]:
-            for beyond in self.exact(vertex, node.inputs[0]):
+        if not exact and not value.source.port:
+            for beyond in self._beyond(vertex, node):
                 extra = Faulty(Fault.EXTRA, value, beyond.operands, beyond.nodes)
                 extra.captures = beyond.captures
                 yield extra
+
+    def _beyond(self, vertex: Vertex, node: Node) -> Sequence[Candidate]:
+        """The vertex's candidates past `node`, or past a short run that ends in the suspect."""
+        for _ in range(_MOST_EXTRA if node is self.suspect else 1):
+            if not node.inputs or not node.inputs[0]:
+                break
+            if found := self.exact(vertex, node.inputs[0]):
+                return found
+            node = node.inputs[0].source.node
+        return ()
 
     def given_up(self, vertex: Vertex, value: Value) -> Candidate:
         """The candidate that matches nothing from here on."""

@@ -1,5 +1,6 @@
-"""Near misses: the same search, allowed to overlook differences and asked to report them."""
+"""Near misses: the same search, allowed to tolerate differences and asked to report them."""
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -97,6 +98,8 @@ class NearSearch(Search):
             }
             clashes = [clash for each, clash in self._faults if clash and each in mapping]
             attempt = Attempt(mapped, clashes)
+            if attempt.faults and not _matched(attempt) and not self._guessing:
+                continue  # a guess may yet find an op that fits
             if self._best is None or _merit(attempt) > _merit(self._best):
                 self._best, self._most_faults = attempt, attempt.faults
             if not attempt.faults:
@@ -109,7 +112,11 @@ class NearSearch(Search):
         viable = lookahead.viable(goal)
         if not viable and self._guessing:
             ranked = self._rank(goal, may_err=True, depth=0)
-            return [each for cost, each in ranked[:_WIDTH] if cost <= 2 * ranked[0][0] + 1]
+            # Giving up on a short spelling of the whole rule is cheap, and must not hide the rest.
+            is_output = any(vertex is output.vertex for output in self.pattern.outputs)
+            is_spelling = is_output and isinstance(vertex, ChoiceVertex)
+            dearest = math.inf if is_spelling else 2 * ranked[0][0] + 1
+            return [each for cost, each in ranked[:_WIDTH] if cost <= dearest]
         if (
             isinstance(vertex, OpVertex)
             and len(viable) == 1
@@ -136,15 +143,15 @@ class NearSearch(Search):
     def captures(self, candidate: Candidate, vertex: Vertex) -> Any:
         return candidate.captures
 
-    def overlook(self, candidate: Candidate, term: Term, value: Value) -> bool:
+    def tolerates(self, candidate: Candidate, term: Term, value: Value) -> bool:
         return self._may_add_fault(candidate, Clash(term, value))
 
     def places(self, output: PatternOutput) -> Iterator[Value]:
         """Only places that fit: a further output that is missing is reported as such."""
-        key = (
-            output,
-            *(each.value for each in self.core_1 if isinstance(each, Candidate) and each.nodes),
-        )
+        mapped = [each.value for each in self.core_1 if isinstance(each, Candidate) and each.nodes]
+        if not mapped:
+            return iter(())  # what fits elsewhere says nothing of an anchor at which nothing does
+        key = (output, *mapped)
         if key not in self._places:
             self._places[key] = list(super().places(output))
         places = self._places[key]

@@ -1,18 +1,40 @@
 """Why a rule has no match in a scope that it names."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
+from fusedsl.analysis.snapshot import Snapshot
 from fusedsl.diagnosing.misses import NearMiss, NearSearch
-from fusedsl.ir.graph import Node
+from fusedsl.ir.graph import Body, Node
 from fusedsl.matching.anchors import Anchors
 from fusedsl.matching.counts import failed_conditions
 from fusedsl.matching.finder import CompiledRule
 from fusedsl.matching.match import Anchor
 from fusedsl.matching.refusals import Code, Obstacle, Refusal
+from fusedsl.rewriting.driver import Driver
+from fusedsl.rewriting.ledger import Ledger
 
 _MOST_EXPLAINED = 12
 """Of scopes with the same ops. Looking for the nearest miss is slow."""
 _MOST_STARTS = 40
+
+
+def explain_scopes(
+    original: Body, ledger: Ledger, rules: Sequence[CompiledRule], spare: Sequence[CompiledRule]
+) -> None:
+    """Give the ledger a reason for each unfused scope, and name any `spare` rule that would fuse it."""
+    explainer = ScopeExplainer(Anchors(Snapshot(original)))
+    by_rule = {compiled.rule: compiled for compiled in rules}
+    for rule, path in ledger.unmatched_scopes:
+        if not ledger.has_fused(path):
+            ledger.amend(explainer.refusal(by_rule[rule], path))
+    trial = Driver(spare, set(original.nodes)).run(original, rewrite=False)
+    remedies = {each.fusion.scope: each.fusion.rule for each in trial.applied}
+    for refusal in list(ledger.refusals()):
+        if refusal.in_scope and refusal.where in remedies:
+            old = refusal.obstacle
+            reason = f"{old.reason}; --enable {remedies[refusal.where]} would fuse the scope"
+            ledger.amend(replace(refusal, obstacle=Obstacle(old.code, reason, old.node, old.span)))
 
 
 class ScopeExplainer:

@@ -63,6 +63,9 @@ class AdaptedGraph:
     def elements(self, node: Node) -> Sequence[Any] | None:
         return self._given.values(node.name)
 
+    def raw_content(self, node: Node) -> None:
+        return None
+
     def stated(self, value: Value) -> Facts:
         return self._given.facts(_tensor(value))
 

@@ -24,6 +24,11 @@ _SIGNATURES = {
     rb"model_checkpoint_path\s*:": _CHECKPOINT,
     rb"\s*(?i:<!doctype|<html)": "a web page, not a model; the download may have failed",
 }
+_ONNX_TEXTS = {
+    "textproto": r"(ir_version|producer_name|opset_import|graph)\s*[:{]",
+    "json": r'\{\s*"(ir_version|irVersion|graph)"',
+    "onnxtxt": r"<\s*(ir_version|opset_import)\s*:",
+}
 _CHECKPOINT_INDEX_END = bytes.fromhex("57fb808b247547db")
 
 
@@ -48,6 +53,10 @@ def is_text(data: bytes) -> bool:
     return data.startswith(files.UTF16_MARKS) or not re.search(rb"[\0-\x08\x0e-\x19]", data[:4096])
 
 
-def is_onnx(data: bytes) -> bool:
-    """Both it and a SavedModel start with a small version number. In a SavedModel, that is 1."""
-    return data[:1] == b"\x08" and b"\x01" < data[1:2] < b"\x40"
+def onnx_encoding(data: bytes) -> str | None:
+    """ONNX's name for the form that the data is in, or None if it is no ONNX model."""
+    # Both it and a SavedModel start with a small version number. In a SavedModel, that is 1.
+    if data[:1] == b"\x08" and b"\x01" < data[1:2] < b"\x40":
+        return "protobuf"
+    start = re.sub(r"(?m)^\s*#.*$", "", files.decode(data[:4096])).lstrip()
+    return next((name for name, sign in _ONNX_TEXTS.items() if re.match(sign, start)), None)

@@ -1,8 +1,9 @@
 """What each host gives the rest of fusedsl: a whole model, and a way to run it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 from fusedsl import files
@@ -14,6 +15,9 @@ from fusedsl.ir.schema import OpSchema
 
 Site = tuple[str | None, str]
 """A body's label, and the name of a tensor in that body."""
+
+LARGE_WEIGHT = 1 << 16
+"""Elements from which a light copy does not hold a weight."""
 
 
 class Program(Protocol):
@@ -51,10 +55,19 @@ class Model(Source, Protocol):
     path: Path | None
     """The file that it was read from."""
 
-    def convert(self, opset: int) -> None:
-        """Move to another version of the op set, before anything else is done."""
+    def convert(self, opset: int) -> list[str]:
+        """Move to another version of the op set, before anything else is done. Returns warnings."""
+
+    def warnings(self) -> list[str]:
+        """What is amiss with the model's files, without stopping it from being fused."""
 
     def copy(self) -> "Model": ...
+
+    def light_copy(self, workshop: Path) -> "Model":
+        """A copy to fuse and run, but not to save, which does not hold the large weights again.
+
+        It may keep them in the folder `workshop`.
+        """
 
     def default_target(self) -> Path:
         """Where the fused form of a model that was read from disk goes."""
@@ -78,6 +91,8 @@ class Entry(NamedTuple):
     """The outputs to compare: what to call each, and its name in the graph."""
     part: int = 0
     """Which main graph it belongs to, where a model has several."""
+    size_names: Mapping[str, Sequence[str]] = MappingProxyType({})
+    """For an input, what the file calls each of its sizes. Equal names mean equal sizes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,12 +105,25 @@ class Observed:
 class Runner(Protocol):
     def entries(self, outputs: Sequence[str]) -> Sequence[Entry]: ...
 
-    def run(self, entry: Entry, feeds: Mapping[str, Any], watch: Iterable[Site]) -> Observed:
-        """Raises RunFailed with the runtime's own words."""
+    def run(
+        self,
+        entry: Entry,
+        feeds: Mapping[str, Any],
+        watch: Collection[Site],
+        nudge: Collection[Site] = (),
+    ) -> Observed:
+        """The readers of the floats at `nudge` get them changed in the last place.
+
+        Raises RunFailed with the runtime's own words.
+        """
 
 
 class RunFailed(FuseError):
     """The runtime could not load or run a model."""
+
+
+class NoKernel(RunFailed):
+    """The runtime lacks an op of a valid model."""
 
 
 def beside(path: Path) -> Path:
@@ -110,6 +138,12 @@ def check_file_target(target: Path, sources: Iterable[Path]) -> None:
             raise FuseError(f"{target}: cannot write: it is a folder")
         if not target.parent.is_dir():
             raise FuseError(f"{target}: cannot write: there is no folder {target.parent}")
+
+
+def copy_except(source: Any, target: Any, left_out: str) -> None:
+    """Copy a message's fields into an empty one, without ever touching one of them."""
+    fields = {field.name: value for field, value in source.ListFields() if field.name != left_out}
+    target.MergeFrom(type(source)(**fields))
 
 
 def keep_in_order(field: Any, kept: Sequence[Any]) -> None:

@@ -28,12 +28,13 @@ def read_model(path: Path) -> Model:
 
 
 def from_bytes(data: bytes, path: Path) -> Model:
-    if not formats.is_onnx(data):
+    encoding = formats.onnx_encoding(data)
+    if encoding is None:
         return tensorflow.from_bytes(data, path)
     import_onnx(f"{path}: reading an ONNX model")
     from fusedsl.hosts.onnx import model as onnx
 
-    return onnx.from_bytes(data, path)
+    return onnx.from_bytes(data, path, encoding)
 
 
 def adopt(given: Any, path: Path | None = None) -> Model:
@@ -79,6 +80,8 @@ def runner(model: Model) -> Runner:
         from fusedsl.hosts.tensorflow.running import TensorFlowRunner
 
         return TensorFlowRunner(model)
+    from fusedsl.hosts.onnx.model import OnnxModel
     from fusedsl.hosts.onnx.running import OnnxRunner
 
-    return OnnxRunner(model.proto, model.path)
+    assert isinstance(model, OnnxModel)
+    return OnnxRunner(model)

@@ -28,6 +28,8 @@ class Dialect:
     """Casts and changes of layout, which may stay beside a fused op that repeats their work."""
     has_domains: bool = False
     opset: int = 0
+    outer_opset: int = 0
+    """In a function, the model's opset. A new node must be of the same revision in both."""
 
     def require(self, op: str) -> OpSchema:
         """The schema of an op that every version of the dialect has."""

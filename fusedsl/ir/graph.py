@@ -106,6 +106,7 @@ class Node:
         "origin",
         "result",
         "schema",
+        "scope",
         "stated_count",
     )
 
@@ -124,6 +125,8 @@ class Node:
         self.captured: tuple[Value, ...] = ()
         """Values that its bodies read without being passed them."""
         self.device = ""
+        self.scope = ""
+        """Set where the file notes a scope that is no part of the node's name."""
         self.barrier: Barrier | None = None
         self.is_constant = schema.role is _CONSTANT
         self.implicit = False
@@ -142,6 +145,11 @@ class Node:
     @property
     def label(self) -> str:
         return f"{self.name} ({self.op})"
+
+    @property
+    def path(self) -> str:
+        """Its name, after those of the scopes around it."""
+        return f"{self.scope}/{self.name}" if self.scope else self.name
 
     def bar(self, barrier: Barrier) -> None:
         self.barrier, self.is_constant = barrier, False
@@ -310,6 +318,9 @@ class Host(Protocol):
     def attributes(self, node: Node) -> Mapping[str, Any]: ...
 
     def elements(self, node: Node) -> Sequence[Any] | None: ...
+
+    def raw_content(self, node: Node) -> bytes | None:
+        """A constant as it is stored, if that is quicker to compare than its elements."""
 
     def stated(self, value: Value) -> Facts: ...
 

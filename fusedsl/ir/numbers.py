@@ -9,10 +9,26 @@ FLOATS = frozenset({"float16", "bfloat16", "float32", "float64"})
 INTEGERS = frozenset(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 DTYPES = FLOATS | INTEGERS | {"bool", "string", "complex64", "complex128", "resource", "variant"}
 
+NEXT_AFTER_ONE = {
+    "float16": 1 + 2.0**-10,
+    "bfloat16": 1 + 2.0**-7,
+    "float32": 1 + 2.0**-23,
+    "float64": 1 + 2.0**-52,
+}
+
 _CODES = {
-    **{"float16": "e", "float32": "f", "float64": "d", "bool": "?"},
-    **{"int8": "b", "int16": "h", "int32": "i", "int64": "q"},
-    **{"uint8": "B", "uint16": "H", "uint32": "I", "uint64": "Q"},
+    "float16": "e",
+    "float32": "f",
+    "float64": "d",
+    "bool": "?",
+    "int8": "b",
+    "int16": "h",
+    "int32": "i",
+    "int64": "q",
+    "uint8": "B",
+    "uint16": "H",
+    "uint32": "I",
+    "uint64": "Q",
 }
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from fusedsl.errors import plural
+from fusedsl.ir.order import postorder
 from fusedsl.ir.schema import OpSchema
 from fusedsl.language import types
 from fusedsl.language.names import suggestion
 from fusedsl.language.source import Diagnostic, Span
-from fusedsl.language.terms import ANY, Blank, Literal, Operation, reachable
+from fusedsl.language.terms import ANY, TENSOR, Blank, Literal, Operation, Term
 
 # Attribute types that rules write as something else.
 _WRITTEN_AS = {"shape": "ints", "shapes": "intss"}
@@ -40,7 +41,9 @@ def _operand_errors(term: Operation, schema: OpSchema) -> Iterator[Diagnostic]:
         wanted = plural(fewest, "operand")
         if most != fewest:
             wanted = f"at least {wanted}" if most is None else f"{fewest} to {most} operands"
-        names = (p.name + "..." * p.many + "?" * p.optional for p in schema.inputs)
+        names = (
+            f"{p.name}{'...' if p.many else ''}{'?' if p.optional else ''}" for p in schema.inputs
+        )
         message = f"`{schema.name}` takes {wanted}, not {given}"
         yield Diagnostic(term.span, message, f"it is `{schema.name}({', '.join(names)})`")
         return
@@ -68,13 +71,18 @@ def _attribute_errors(
         if not types.accepts(_WRITTEN_AS.get(wanted, wanted), value.type):
             message = f"`{name}` is {types.article(wanted)}, not {types.article(value.type)}"
             yield Diagnostic(value.span, message, _type_help(wanted, value.type))
-        elif not matching and any(isinstance(part, Blank) for part in reachable([value])):
+        elif not matching and any(isinstance(part, Blank) for part in _own_parts(value)):
             yield Diagnostic(value.span, f"a new node needs a value for `{name}`, not `_`")
     for name in () if misspelt else open_names:
         if schema.attributes[name].required and name not in term.attributes:
             help = f"add `{name} = ...`" + (f", or `{name} = _` for any value" if matching else "")
             message = f"`{schema.name}` needs `{name}`, which has no default"
             yield Diagnostic(term.span, message, help)
+
+
+def _own_parts(value: Term) -> list[Term]:
+    """Without those of the tensors whose facts it asks for."""
+    return postorder([value], lambda term: () if term.type == TENSOR else term.parts)
 
 
 def _type_help(wanted: str, given: str) -> str:

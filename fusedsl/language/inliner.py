@@ -301,7 +301,10 @@ class Inliner:
         if not term.pure or term.is_chain:
             return term
         key = (
-            *(mode, term.ops, term.results, tuple(map(_identity, term.parts))),
+            mode,
+            term.ops,
+            term.results,
+            tuple(map(_identity, term.parts)),
             *((name, _identity(value)) for name, value in term.attributes.items()),
         )
         return self._interned.setdefault(key, term)

@@ -129,7 +129,8 @@ class Loader:
         if theirs != ours:
             return refuse(f"`{written.value}` is written for {theirs}, and this file for {ours}")
         for name, definitions in loaded[0].definitions.items():
-            into.definitions[name] = list(
-                dict.fromkeys(into.definitions.get(name, []) + definitions)
-            )
+            # A copy of a file, such as one of the bundled library, brings nothing new.
+            both = [*into.definitions.get(name, []), *definitions]
+            distinct = {each.item.name.span.source.text: each for each in reversed(both)}
+            into.definitions[name] = list(distinct.values())[::-1]
         return True

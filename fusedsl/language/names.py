@@ -69,17 +69,16 @@ class Scope:
 
     def report_undeclared(self, name: Name, other_names: Iterable[str]) -> None:
         places = self.later | self.places
-        guess = nearest(name.text, [*places, *other_names])
         if self.matched and name.text in self.matched.terms:
             message = f"`{name.text}` is inside the match, and fusing removes it"
             help = "`replace` builds on inputs and captured constants"
         else:
             message = f"`{name.text}` is not declared"
             help = "declare it with `input` or `const`, or assign it"
-        if guess and "declared" in message:
-            self.used.add(guess)  # one slip should not cause two errors
-            line = f", declared on line {places[guess].line}" if guess in places else ""
-            help = f"did you mean `{guess}`{line}?"
+            if guess := nearest(name.text, [*places, *other_names]):
+                self.used.add(guess)  # one slip should not cause two errors
+                line = f", declared on line {places[guess].line}" if guess in places else ""
+                help = f"did you mean `{guess}`{line}?"
         self.errors.append(Diagnostic(name.span, message, help))
 
     def report_unused(self, exempt: Iterable[str] = ()) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.order import postorder
 from fusedsl.ir.schema import FLOW_ROLES
 from fusedsl.language import analysis
@@ -10,6 +11,7 @@ from fusedsl.language.names import Module, Scope, defined_twice, suggestion
 from fusedsl.language.rules import Rule, RuleOutput, ScopeCondition
 from fusedsl.language.syntax import Declaration, Item, Name
 from fusedsl.language.terms import (
+    TENSOR,
     Blank,
     Choice,
     Formula,
@@ -27,6 +29,17 @@ _NEEDED = {
     "output": "name the tensors that the fused op gives",
     "match": "counts alone cannot tell a scope from one that computes something else",
     "replace": "say what to build in place of the match",
+}
+_MOVERS = {
+    "Concat",
+    "ConcatV2",
+    "Gather",
+    "GatherV2",
+    "Pack",
+    "Pad",
+    "Slice",
+    "StridedSlice",
+    "Tile",
 }
 
 
@@ -87,7 +100,7 @@ def check_rule(item: Item, module: Module, inliner: Inliner) -> Rule | None:
         guards=guards,
         shared=tuple(inliner.shared),
         labels={term: name for name, term in reversed(matched.terms.items())},
-        op=_main_op(building, outputs) or module.dialect.identity_op,
+        op=_main_op(building, outputs, module.dialect) or module.dialect.identity_op,
         declared_ops=tuple(dict.fromkeys(op for op in declared if op)),
     )
 
@@ -190,11 +203,21 @@ def _built_operations(outputs: Sequence[RuleOutput]) -> list[Operation]:
     return [term for term in terms if isinstance(term, Operation)]
 
 
-def _main_op(building: Sequence[Operation], outputs: Sequence[RuleOutput]) -> str | None:
+def _main_op(
+    building: Sequence[Operation], outputs: Sequence[RuleOutput], dialect: Dialect
+) -> str | None:
     declared = [term.declared.schema.name for term in building if term.declared]
     if declared:
         return declared[-1]
-    # Otherwise the op that does the most, going by what it is given.
-    last_first = reversed(_built_operations(outputs[:1]))
-    main = max(last_first, key=lambda term: len(inner_terms(term)), default=None)
+
+    def weight(term: Operation) -> tuple[bool, int, int]:
+        """A helper moves data about, or only takes constants. The fused op is given the most."""
+        tensors = sum(part.type == TENSOR for part in term.parts)
+        return (
+            term.ops[0] not in dialect.cheap_ops | _MOVERS,
+            tensors + len(term.attributes),
+            len(term.parts),
+        )
+
+    main = max(reversed(_built_operations(outputs[:1])), key=weight, default=None)
     return main.ops[0] if main else None

@@ -88,6 +88,7 @@ class Anchors:
         return climbs.get(vertex) or self._at_heads(pattern, vertex)
 
     def _at(self, value: Value) -> _Climb:
+        """It costs one less than the value has readers, as the mapping already holds one of them."""
         readers = sum(len(result.readers) for result in value.node.results)
         return self._climbs.setdefault(value, _Climb((), list, {value: readers - 1}, [value]))
 

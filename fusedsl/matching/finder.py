@@ -16,7 +16,9 @@ from fusedsl.matching.guards import FailedGuard, failed_guard
 from fusedsl.matching.match import Anchor, Match, decode
 from fusedsl.matching.readings import Bounds
 from fusedsl.matching.refusals import Code, Obstacle, Refusal
-from fusedsl.matching.search import Search
+from fusedsl.matching.search import BUDGET, Search
+
+_LEAST_BUDGET = 500
 
 
 class CompiledRule:
@@ -40,6 +42,7 @@ class Finder:
     def __init__(self, compiled: CompiledRule, anchors: Anchors) -> None:
         self.rule, self._compiled = compiled.rule, compiled
         self._anchors, self._snapshot = anchors, anchors.snapshot
+        self._budget = BUDGET
 
     @cached_property
     def search(self) -> Search:
@@ -69,13 +72,16 @@ class Finder:
             elif (merit := (failure.passed, -self.search.cost)) > nearest_merit:
                 nearest, nearest_merit = failure, merit
         if best is None and self.search.exhausted:
+            # Each anchor at which it gives up halves the budget, so that their number cannot multiply it.
+            self._budget = max(self._budget // 2, _LEAST_BUDGET + 3 * len(self.search.G2))
             return _out_of_budget(self.rule, anchor)
         return best or (nearest.refusal() if nearest else None)
 
     def matches(self, anchor: Anchor, taken: Container[Node] = ()) -> Iterator[Match]:
         """Every match at the anchor that avoids the `taken` nodes, whatever its guards say."""
         search = self.search
-        for mapping in search.mappings(anchor.root, anchor.value, Bounds(anchor.scope, taken)):
+        bounds = Bounds(anchor.scope, taken)
+        for mapping in search.mappings(anchor.root, anchor.value, bounds, self._budget):
             if match := decode(mapping, search.pattern, anchor, self._snapshot.equivalence):
                 yield match
 
@@ -98,7 +104,7 @@ class Finder:
         scoped = [
             anchor._replace(scope=path)
             for anchor in anchors
-            for path in enclosing(anchor.value.node.name)
+            for path in enclosing(anchor.value.node.path)
             if path in suitable
         ]
         # Where scopes of one name nest, a match belongs to the innermost.

@@ -19,6 +19,7 @@ from fusedsl.language.terms import (
 )
 
 _LONGEST_LIST = 100_000
+_MOST_ELEMENTS = 1 << 21
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,15 +105,15 @@ class Bindings:
             right = left if left is settles else self._value(term.parts[1], memo)
             return right if right is settles or type(left) is not Unknown else left
         values = [self._value(part, memo) for part in term.parts]
-        if name == "list":
-            return tuple(values)
         for value in values:
-            if type(value) is Unknown:
+            if type(value) is Unknown and name != "list":
                 return value
         try:
             return _apply(name, values)
         except (ArithmeticError, IndexError, TypeError) as error:
             cause = "is out of range" if isinstance(error, IndexError) else "cannot be computed"
+            if isinstance(error, OverflowError):
+                return Unknown(f"`{term.span.text}` is too large")
             reason = f"`{term.span.text}` {cause}, from {', '.join(map(show, values))}"
             return Unknown(reason)
 
@@ -198,6 +199,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "not": operator.not_,
     "in": lambda value, options: _unless(True, [_equal(value, option) for option in options]),
     "len": len,
+    "list": lambda *elements: elements,
     "range": _range,
     "index": operator.getitem,
     "slice": lambda values, start, stop: values[start:stop],
@@ -205,11 +207,22 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 _OPPOSITES = {"!=": "==", "not in": "in"}
 
 
+def _size(value: tuple[Any, ...], known: dict[int, int]) -> int:
+    """The elements at all depths. A list may hold one other many times, which is counted once."""
+    if id(value) not in known:
+        known[id(value)] = (
+            sum(_size(each, known) if type(each) is tuple else 1 for each in value) + 1
+        )
+    return known[id(value)]
+
+
 def _apply(name: str, values: Sequence[Any]) -> Any:
     result = _FUNCTIONS[_OPPOSITES.get(name, name)](*values)
     if type(result) is int and result.bit_length() > 64:
         raise OverflowError
-    if type(result) is tuple and len(result) > _LONGEST_LIST:
+    if type(result) is tuple and (
+        len(result) > _LONGEST_LIST or _size(result, {}) > _MOST_ELEMENTS
+    ):
         raise OverflowError
     return not result if name in _OPPOSITES and type(result) is bool else result
 

@@ -1,6 +1,6 @@
 """A complete match: the real nodes and values behind a mapping."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -32,10 +32,12 @@ class Match:
     conditions: Sequence[Term]
     """The `where` of each pattern that the match goes through."""
     inputs: tuple[Value, ...]
-    """As they are read, so an Identity in front of one is no part of the match."""
+    """The very values that the matched ops take, so an Identity in front of one stays outside."""
     outputs: Mapping[str, Value]
     operations: Mapping[Node, None]
     """The matched ops, without constants and Identity nodes."""
+    size: int
+    """How many of them the pattern names. The others compute one of those again."""
     twins: Sequence[Pair]
     """Inputs and constants, each with a twin that some matched op reads in its place."""
 
@@ -48,9 +50,10 @@ class Match:
         return self.scope or next(iter(self.outputs.values())).node.name
 
     @property
-    def extent(self) -> tuple[Rule, frozenset[Node], tuple[Value, ...]]:
-        """Equal for two matches that would replace the same values and remove the same nodes."""
-        return self.rule, frozenset(self.operations), tuple(self.outputs.values())
+    def extent(self) -> Hashable:
+        """Equal for two matches that would replace, remove and share the same nodes."""
+        shared = tuple(map(self.bindings.tensor, self.rule.shared))
+        return self.rule, frozenset(self.operations), tuple(self.outputs.values()), shared
 
     def refusal(self, obstacle: Obstacle) -> Refusal:
         if obstacle.code in GUARD_CODES:
@@ -87,20 +90,21 @@ def decode(
         if type(vertex) is ChoiceVertex:
             values[vertex.term] = vertex.term.parts[candidate.side]
             conditions += vertex.conditions
+    size = len(operations)
     twins = _take_twins(repeats, operations, equivalence) if repeats else []
 
     inputs = tuple(tensors[variable] for variable in rule.inputs if variable in tensors)
     if any(value.source.node in operations for value in inputs):
         return None
     scope = anchor.scope
-    if repeats and scope and not all(node.name.startswith(scope + "/") for node in operations):
+    if repeats and scope and not all(node.path.startswith(scope + "/") for node in operations):
         return None
     ends = {o.name: mapped[o.vertex] for o in pattern.outputs if o.vertex in mapped}
     outputs = {o.name: ends[o.name].value.source for o in rule.outputs if o.name in ends}
     if len(set(outputs.values())) < len(set(ends.values())):
         return None
     bindings = Bindings(values, tensors)
-    return Match(rule, anchor, bindings, conditions, inputs, outputs, operations, twins)
+    return Match(rule, anchor, bindings, conditions, inputs, outputs, operations, size, twins)
 
 
 def _take_twins(

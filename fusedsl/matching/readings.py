@@ -56,7 +56,7 @@ class Bounds:
     def allow(self, node: Node) -> bool:
         if node.barrier or node in self.taken:
             return False
-        return self.scope is None or node.name.startswith(self.scope + "/")
+        return self.scope is None or node.path.startswith(self.scope + "/")
 
 
 Admits = Callable[[Edge, Value], bool]

@@ -36,7 +36,12 @@ class Obstacle(Exception):
     """What stands in the way of one fusion. It is raised while that is checked or built."""
 
     def __init__(
-        self, code: str, reason: str, node: Node | None = None, span: Span | None = None
+        self,
+        code: str,
+        reason: str,
+        node: Node | None = None,
+        span: Span | None = None,
+        opset: int = 0,
     ) -> None:
         super().__init__(reason)
         self.code = code
@@ -46,6 +51,8 @@ class Obstacle(Exception):
         """The node at fault, if there is one."""
         self.span = span
         """The part of the rule that was not met, if there is one."""
+        self.opset = opset
+        """If not 0, converting the model to this opset would clear the way."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -101,6 +101,7 @@ class Search(DiGraphMatcher):
         self._anchor, self.bounds, self._budget = (root, value, 0, None), bounds, budget
         for mapping in self.subgraph_monomorphisms_iter():
             self.conflict = ALL_LEVELS
+            self._pairs_left -= len(mapping) // 8  # for decoding it, and for its guards
             yield mapping
 
     def demand_better(self) -> None:
@@ -153,7 +154,7 @@ class Search(DiGraphMatcher):
                 return
             blamed |= self.conflict
         blamed &= bit - 1
-        if not blamed:
+        if level and not blamed:  # at the anchor there is no level to blame, even after a match
             self._dead_ends.add((vertex, value))
         self.conflict = blamed | reader_bit
 
@@ -178,12 +179,12 @@ class Search(DiGraphMatcher):
         G1_node.captures = captures
         for variable, value in captures:
             agrees = self._agrees(self._captured, variable, value, G1_node)
-            if not (agrees or self.overlook(G1_node, variable, G1_node.value)):
+            if not (agrees or self.tolerates(G1_node, variable, G1_node.value)):
                 return False
         if type(G2_node) is OpVertex and not G2_node.term.pure and G1_node.nodes:
             # A stateful node is a value of its own, so two vertices cannot share it.
             is_own = self._agrees(self._owners, G1_node.nodes[0], G2_node, G1_node)
-            return is_own or self.overlook(G1_node, G2_node.term, G1_node.value)
+            return is_own or self.tolerates(G1_node, G2_node.term, G1_node.value)
         return True
 
     # What the search for near misses does otherwise
@@ -222,7 +223,7 @@ class Search(DiGraphMatcher):
             if value not in others:
                 yield value
 
-    def overlook(self, candidate: Candidate, term: Term, value: Value) -> bool:
+    def tolerates(self, candidate: Candidate, term: Term, value: Value) -> bool:
         """Whether to go on although `term` would stand for two things, one of them at `value`."""
         return False
 
@@ -347,7 +348,7 @@ class Search(DiGraphMatcher):
             read = self._operand_at(reader, edge.port)
         if read is None or self.equivalence.same(operand.value, read):
             return True
-        return self.overlook(new, edge.operand.term, read)
+        return self.tolerates(new, edge.operand.term, read)
 
     def _operand_at(self, reader: Candidate, port: int) -> Value | None:
         """None only in a near miss, where the node may lack the operand."""

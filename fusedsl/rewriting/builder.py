@@ -161,16 +161,20 @@ class Builder:
 
     def _schema(self, term: Operation) -> OpSchema:
         dialect = self.body.dialect
-        op, opset = term.ops[0], dialect.opset
-        schema = dialect.schema(op)
-        if schema and (not opset or fits(term, schema)):
+        op, opsets = term.ops[0], {dialect.opset, dialect.outer_opset or dialect.opset}
+        schema, revisions = dialect.schema(op), dialect.revisions(op) if dialect.opset else ()
+        changes_between = any(min(opsets) < each.since <= max(opsets) for each in revisions)
+        if schema and not changes_between and (not dialect.opset or fits(term, schema)):
             return schema
-        newer = [r.since for r in dialect.revisions(op) if r.since > opset and fits(term, r)]
-        reason = f"{op} cannot be built as the rule writes it in opset {opset}"
-        if newer:
-            reason = f"{op} needs opset {newer[0]} and the model has {opset}"
-            reason += f"; --opset {newer[0]} converts it"
-        raise Obstacle(Code.OPSET, reason, span=term.span)
+        newer = [r.since for r in revisions if r.since > min(opsets) and fits(term, r)]
+        if not newer:
+            reason = f"{op} cannot be built as the rule writes it in opset {max(opsets)}"
+            raise Obstacle(Code.OPSET, reason, span=term.span)
+        holder = "its function" if dialect.opset < max(opsets) else "the model"
+        needed = max(newer[0], *opsets)
+        reason = f"{op} needs opset {needed} and {holder} has {min(opsets)}"
+        reason += f"; --opset {needed} converts it; --opset auto finds the lowest for all rules"
+        raise Obstacle(Code.OPSET, reason, span=term.span, opset=needed)
 
     def _unify(
         self,

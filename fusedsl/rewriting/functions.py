@@ -95,9 +95,9 @@ def wrap_match(
 def _with_ports(schema: OpSchema, input_count: int, output_names: Iterable[str]) -> OpSchema:
     inputs = tuple(Port(f"input_{index}") for index in range(input_count))
     outputs = tuple(map(Port, output_names))
-    return OpSchema(
-        schema.name, inputs, outputs, schema.attributes, declared=True, domain=schema.domain
-    )
+    # In the op's own domain, a runtime would use its kernel, and read these ports as the op's.
+    domain = f"fusedsl.{schema.domain}" if schema.domain else ""
+    return OpSchema(schema.name, inputs, outputs, schema.attributes, declared=True, domain=domain)
 
 
 def _copy(node: Node, function: Body) -> Node:

@@ -18,6 +18,8 @@ class AppliedFusion:
     fusion: Fusion
     edit: Edit
     matched: Collection[Node]
+    inputs: tuple[Value, ...]
+    """Of the match."""
 
 
 class Ledger:
@@ -36,11 +38,13 @@ class Ledger:
         for refusal in sorted(refusals, key=lambda r: (-r.closeness, r.obstacle.reason)):
             self._refusals.setdefault((refusal.rule, refusal.where), refusal)
 
-    def unexplained_scopes(self) -> list[tuple[Rule, str]]:
-        return [(rule, path) for rule, path in self.unmatched_scopes if not self.has_fused(path)]
+    def unfused_scopes(self) -> set[str]:
+        """Those that some rule names, and none has fused."""
+        refused = {refusal.where for refusal in self._refusals.values() if refusal.in_scope}
+        return refused.union(path for _, path in self.unmatched_scopes) - self._fused_scopes
 
-    def explain_scope(self, refusal: Refusal) -> None:
-        """Give the reason for one of `unmatched_scopes`, in place of any from a later round."""
+    def amend(self, refusal: Refusal) -> None:
+        """Give this reason in place of any that its rule has at that place."""
         self._refusals[refusal.rule, refusal.where] = refusal
 
     def record(self, match: Match, edit: Edit) -> None:
@@ -61,7 +65,7 @@ class Ledger:
             },
             replaced=tuple(sorted(each.name for each in edit.removed if not each.implicit)),
         )
-        self.applied.append(AppliedFusion(fusion, edit, match.operations))
+        self.applied.append(AppliedFusion(fusion, edit, match.operations, match.inputs))
         self._fused.add((match.rule.name, match.where))
         self._taken.update(each.name for each in match.operations)
         if match.scope:

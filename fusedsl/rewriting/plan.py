@@ -47,7 +47,11 @@ def make_plan(match: Match, region: Region, snapshot: Snapshot, *, runnable: boo
             raise Obstacle(Code.DTYPE, reason, was.node)
 
     nodes = builder.nodes
-    main = next((node for node in reversed(nodes) if node.schema.name == match.rule.op), None)
+    # A rule with an `if` may build another op than the one that it is listed under.
+    likely = [n for n in nodes if n.schema.declared] + [
+        n for n in nodes if n.schema.name == match.rule.op
+    ]
+    main = likely[-1] if likely else None
     if runnable and not functions.attach_bodies(builder):
         fused = [node for node in nodes if node.schema.declared]
         main = functions.wrap_match(match, region, snapshot, fused[-1], new)

@@ -27,7 +27,7 @@ class Region:
     """Removed nodes that are control inputs of something that stays."""
     device: str
     has_loose_ends: bool
-    """Whether it holds nodes that its outputs do not depend on, such as a loop's counter."""
+    """Whether it holds nodes that its outputs do not depend on, such as a loop's counter or a Shape."""
 
 
 def region_of(match: Match, snapshot: Snapshot) -> Region:
@@ -77,7 +77,7 @@ def _settle_outside_uses(
     needed: list[Node] = []
     answered: dict[Node, None] = {}
     for node in sorted(inside, key=_name):
-        if node.control_readers and _is_awaited(node, inside) and node in sharing.fixed:
+        if node.control_readers and _is_awaited(node, inside) and node in sharing.shape_only:
             needed.append(node)
         if node.is_transparent and node.result.source.node in inside:
             continue  # its uses are among those of its source
@@ -137,8 +137,8 @@ def _device(match: Match, nodes: Collection[Node]) -> str:
     if not any(node.device for node in nodes):
         return ""
     # Shape arithmetic is often pinned to the CPU, and says nothing of where the work is done.
-    fixed = shape_arithmetic(match)
-    by_name = sorted((node for node in nodes if node not in fixed), key=_name, reverse=True)
+    shape_only = shape_arithmetic(match)
+    by_name = sorted((node for node in nodes if node not in shape_only), key=_name, reverse=True)
     placed = {node.device: node for node in by_name if node.device}
     if len(placed) > 1:
         a, b = (placed[device] for device in sorted(placed)[:2])

@@ -27,7 +27,7 @@ class Selection:
         self._snapshot, self._finders, self._runnable = snapshot, finders, runnable
         self._outcomes: dict[Hashable, Plan | Obstacle] = {}
         self._unsafe_extents: dict[Hashable, Obstacle] = {}
-        """Where the trouble lies in the nodes, whichever name stands for which."""
+        """For matches whose region cannot be removed, whatever their inputs and captures are."""
         self._owners: dict[Node, Plan] = {}
         self._sharers: dict[Node, Plan] = {}
 
@@ -63,7 +63,7 @@ class Selection:
                 chosen.append(outcome)
                 refusals.pop(place, None)
                 self._owners.update(dict.fromkeys(outcome.region.removed, outcome))
-                self._sharers.update(dict.fromkeys(_left_in_place(outcome), outcome))
+                self._sharers.update(dict.fromkeys(outcome.region.shared, outcome))
                 continue
             if outcome is not None:
                 refusals.setdefault(place, match.refusal(outcome))
@@ -80,7 +80,7 @@ class Selection:
                 return outcome
             # Two fusions may share a node, but neither may remove what the other has matched.
             region = outcome.region
-            taken = [n for n in (*region.removed, *_left_in_place(outcome)) if n in self._owners]
+            taken = [n for n in (*region.removed, *outcome.region.shared) if n in self._owners]
             taken += [node for node in region.removed if node in self._sharers]
             if not taken:
                 return outcome
@@ -126,14 +126,8 @@ class Selection:
 
 
 def _size_and_rule(match: Match) -> tuple[int, str]:
-    return -len(match.operations), match.rule.name
+    return -match.size, match.rule.name
 
 
 def _identity(match: Match) -> Hashable:
-    return match.extent, match.inputs
-
-
-def _left_in_place(plan: Plan) -> list[Node]:
-    """Nodes that the plan has matched, and does not have to remove."""
-    twins = (twin.source for first, twin in plan.match.twins if twin.source is not first.source)
-    return [*plan.region.shared, *(twin.node for twin in twins if not twin.node.is_constant)]
+    return match.extent, match.inputs, tuple(match.bindings.values.values())

@@ -2,6 +2,8 @@
 
 Keeping a stateless node is always correct, but the fused op then does its work a second time. So
 it is done unasked only where all that stays is cheap, and otherwise where the rule says `shared`.
+
+A node that only reads the shape of a value that goes is *answered*: it becomes a constant.
 """
 
 import math
@@ -9,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 
 from fusedsl.ir.facts import is_static
-from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.graph import BuiltNode, Node
 from fusedsl.ir.order import postorder
 from fusedsl.ir.schema import Role
 from fusedsl.matching.match import Match
@@ -35,7 +37,7 @@ class Sharing:
         return shared, {node: None for node in reached if node not in shared}
 
     @cached_property
-    def fixed(self) -> Collection[Node]:
+    def shape_only(self) -> Collection[Node]:
         """What is computed from constants and shapes alone, and may stay."""
         return shape_arithmetic(self._match) & self._may_stay
 
@@ -44,12 +46,12 @@ class Sharing:
         match = self._match
         labelled = (match.bindings.tensor(term) for term in match.rule.shared)
         asked = set(postorder((value.source.node for value in labelled if value), self._inner))
-        fixed = shape_arithmetic(match)
+        shape_only = shape_arithmetic(match)
 
         def may_stay(node: Node, settled: set[Node]) -> bool:
             if (
                 node not in asked
-                and node not in fixed
+                and node not in shape_only
                 and node.op not in node.body.dialect.cheap_ops
             ):
                 return False
@@ -67,11 +69,11 @@ class Sharing:
 def shape_arithmetic(match: Match) -> set[Node]:
     """The matched nodes that are computed from constants and shapes alone."""
 
-    def is_fixed(node: Node, settled: set[Node]) -> bool:
+    def is_shape_only(node: Node, settled: set[Node]) -> bool:
         sources = (value.source.node for value in node.operands)
         return node.schema.role is Role.SHAPE or all(s.is_constant or s in settled for s in sources)
 
-    return _select(match, is_fixed)
+    return _select(match, is_shape_only)
 
 
 def _select(match: Match, test: Callable[[Node, set[Node]], bool]) -> set[Node]:
@@ -92,9 +94,16 @@ def _select(match: Match, test: Callable[[Node, set[Node]], bool]) -> set[Node]:
 
 def known_answer(node: Node) -> int | tuple[int, ...] | None:
     """What a Shape, Size or Rank node gives, if that follows from the model's inputs."""
-    if node.schema.role is not Role.SHAPE or not node.is_pure or len(node.operands) != 1:
+    if (
+        node.schema.role is not Role.SHAPE
+        or not node.is_pure
+        or len(node.operands) != 1
+        or node.control_inputs
+    ):
         return None
-    operand: Value = node.operands[0]
+    operand = node.operands[0]
+    if isinstance(operand.original.node, BuiltNode):
+        return None
     shape = node.body.inference.derived_shape(operand.original)
     if shape is None or node.result.dtype is None:
         return None

@@ -6,10 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fusedsl.verifying.report import NOT_REACHED
+
 # float64 gets no tighter because attributes, such as an epsilon, are stored as float32.
 TOLERANCES = {
-    **{"float16": 1e-2, "bfloat16": 5e-2, "float32": 1e-4, "float64": 1e-6},
-    **{"complex64": 1e-4, "complex128": 1e-6},
+    "float16": 1e-2,
+    "bfloat16": 5e-2,
+    "float32": 1e-4,
+    "float64": 1e-6,
+    "complex64": 1e-4,
+    "complex128": 1e-6,
 }
 
 
@@ -25,7 +31,10 @@ def is_telling(value: Any) -> bool:
     return bool(array.size) and not (array.dtype.name in TOLERANCES and np.isnan(array).all())
 
 
-def compare(expected: Any, actual: Any, tolerance: float | None) -> Outcome:
+def compare(
+    expected: Any, actual: Any, tolerance: float | None, *, finite_only: bool = False
+) -> Outcome:
+    """With `finite_only`, elements at which the original has overflowed do not count."""
     old, new = np.asarray(expected), np.asarray(actual)
     if old.shape != new.shape:
         return Outcome(math.inf, f"the shape was {list(old.shape)} and is now {list(new.shape)}")
@@ -34,6 +43,8 @@ def compare(expected: Any, actual: Any, tolerance: float | None) -> Outcome:
     if old.dtype.name in TOLERANCES:
         allowed = TOLERANCES[old.dtype.name] if tolerance is None else tolerance
         errors = _errors(old, new)
+        if finite_only:
+            errors = np.where(np.isfinite(old), errors, 0.0)
     else:
         allowed, errors = 0.0, np.where(old != new, math.inf, 0.0)
     error = float(errors.max(initial=0.0))
@@ -63,7 +74,11 @@ def _errors(old: Any, new: Any) -> Any:
 
 
 def compare_series(
-    expected: Sequence[Any], actual: Sequence[Any], tolerance: float | None
+    expected: Sequence[Any],
+    actual: Sequence[Any],
+    tolerance: float | None,
+    *,
+    finite_only: bool = False,
 ) -> Outcome:
     """All the values that a tensor took. Iterations and calls may run in any order."""
     if not expected or not actual:  # one model can do without it, for the outputs in question
@@ -74,7 +89,7 @@ def compare_series(
     for value in expected:
         tried = []
         for index, other in enumerate(left):
-            tried.append(compare(value, other, tolerance))
+            tried.append(compare(value, other, tolerance, finite_only=finite_only))
             if not tried[-1].problem:
                 del left[index]
                 outcomes.append(tried[-1])
@@ -86,5 +101,5 @@ def compare_series(
 
 def strongest(outcomes: Sequence[Outcome]) -> Outcome:
     """Of several passes, the one with the largest error, if any proves something."""
-    nothing = Outcome(None, note="it was not computed with these feeds")
+    nothing = Outcome(None, note=NOT_REACHED)
     return max(outcomes, key=lambda o: -1.0 if o.error is None else o.error, default=nothing)

@@ -10,6 +10,7 @@ from fusedsl.authoring.learn import learn
 from fusedsl.hosts import registry
 from fusedsl.language.loader import Loader
 from tests.support.data import MODELS, sample
+from tests.support.onnx_models import model
 
 
 @pytest.mark.parametrize(
@@ -79,3 +80,12 @@ def test_an_unknown_scope_gets_a_suggestion(cli):
         "learn", MODELS / "zoo/bert_tf1_15.pb", "--scope", "LayrNorm", "--op", "F"
     )
     assert (status, "did you mean `LayerNorm`" in error) == (2, True)
+
+
+def test_a_star_in_a_scopes_name_does_not_become_a_glob(cli, tmp_path):
+    original = model("a = Relu(x) y = Neg(a)")
+    for node in original.graph.node:
+        node.name = f"block*/{node.op_type}"
+    (tmp_path / "m.onnx").write_bytes(original.SerializeToString())
+    status, _, error = cli("learn", tmp_path / "m.onnx", "--scope", "block*", "--op", "F")
+    assert (status, "`*`" in error) == (2, True)

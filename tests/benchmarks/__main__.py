@@ -74,7 +74,7 @@ def heading(*titles):
 
 
 def chains(folder, sizes):
-    heading("Nodes", "Tool", "Process, s", "Process, MB", "Fusing, s", "Fusing, added MB")
+    heading("Nodes", "Tool", "Process, s", "Process, MiB", "Fusing, s", "Fusing, added MiB")
     for size in sizes:
         blocks, repeats = size // 34, 3 if size < 100_000 else 2 if size == 100_000 else 1
         jobs = [
@@ -122,7 +122,7 @@ def idle_rules(folder):
 
 
 def others(folder):
-    heading("Workload", "Process, s", "Process, MB")
+    heading("Workload", "Process, s", "Process, MiB")
     library, example = ROOT / "patterns", ROOT / "docs" / "examples" / "detector.pb"
     chain, rpn = folder / "chain100000.pb", ("--enable", "ScopeRpnProposalsPass")
     (folder / "pair.fuse").write_text(PAIRS.replace("SCOPE", ""))
@@ -143,7 +143,7 @@ def others(folder):
             5882,
             2,
         ),
-        (f"The chain with {size} MB of weights", [folder / "weights.pb"], 60, 1),
+        (f"The chain with {size} MiB of weights", [folder / "weights.pb"], 60, 1),
     ]
     for n in (500, 5000):
         jobs += [

@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -193,3 +194,27 @@ def test_verifying_keeps_tensorflows_logs_off_the_terminal(tmp_path, monkeypatch
         "",
         True,
     )
+
+
+@pytest.mark.parametrize("argument", ["rules", "rules/r.fuse"])
+def test_the_output_never_replaces_a_rule_file(cli, model, tmp_path, argument):
+    (tmp_path / "rules").mkdir()
+    path = shutil.copy(PATTERNS / "activations.fuse", tmp_path / "rules/r.fuse")
+    assert cli("apply", tmp_path / argument, model, "-o", path)[0] == 2
+    assert path.read_text() == (PATTERNS / "activations.fuse").read_text()
+
+
+def test_a_skipped_scope_names_the_rule_that_would_fuse_it(cli):
+    words = "apply", MODELS / "rpn/unfiltered_tf1_15.pb", "--dry-run", "--enable"
+    other = re.search(r"--enable (\w+) would fuse the scope", cli(*words, RPN)[1])[1]
+    assert cli(*words, other, "--require", other)[0] == 0
+
+
+def test_like_skips_are_grouped(cli, tmp_path):
+    lines = [f"g{i} = Sigmoid(x)\ny{i} = Mul(x, g{i})\nz{i} = Neg(g{i})" for i in range(9)]
+    graph = graphs.build(X + "\n".join(lines))
+    (tmp_path / "m.pb").write_bytes(graph.SerializeToString())
+    assert "and 8 more like it" in cli("apply", tmp_path / "m.pb")[1]
+    found = json.loads(cli("apply", tmp_path / "m.pb", "--json")[1])
+    assert [(group["rule"], group["count"]) for group in found["skip_groups"]] == [("Swish", 9)]
+    assert len(found["skipped"]) == 9

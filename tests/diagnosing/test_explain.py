@@ -8,6 +8,7 @@ from fusedsl.hosts import registry
 from tests.support import graphs
 from tests.support.data import MODELS, PATTERNS, body_of, sample, shipped
 from tests.support.mutants import mutants, subject
+from tests.support.rules import rule_text
 
 
 def best_finding(rules, graph, outputs):
@@ -81,3 +82,31 @@ def test_an_extra_node_and_a_safety_reason(cli, tmp_path):
 
 def test_a_whole_model_fits_two_screens(cli):
     assert len(cli("explain", PATTERNS, MODELS / "zoo" / "box_ops_tf1_15.pb")[1].splitlines()) < 60
+
+
+def explained(cli, tmp_path, rule, graph):
+    (tmp_path / "r.fuse").write_text(rule)
+    (tmp_path / "m.pb").write_bytes(graphs.build(graph).SerializeToString())
+    return cli("explain", tmp_path / "r.fuse", tmp_path / "m.pb", "--rule", "R")[1]
+
+
+def test_a_named_rule_shows_its_nearest_attempt_however_far(cli, tmp_path):
+    text = rule_text("Relu(Tanh(Exp(Neg(Abs(Sin(x)))))) | Elu(x)", "x", dialect="tensorflow")
+    out = explained(cli, tmp_path, text, "y = Relu(Placeholder('float32', name='x'))")
+    assert "missed y: 1 of " in out
+    assert "x, read by y, is Placeholder, where the rule wants Tanh" in out
+
+
+def test_a_run_of_extra_nodes_is_named(cli, tmp_path):
+    text = rule_text("Relu(Tanh(Exp(x)))", "x", dialect="tensorflow")
+    graph = "e = Exp(Placeholder('float32'))\nextra = Sin(Abs(Neg(e)))\ny = Relu(Tanh(extra))"
+    assert "is an extra Sin after Abs after Neg" in explained(cli, tmp_path, text, graph)
+
+
+def test_one_stateful_node_where_the_rule_writes_two(cli, tmp_path):
+    noise = "RandomUniform(x, dtype = float32)"
+    text = rule_text(
+        f"Tanh({noise}) - Exp({noise})", "Cast(x, DstT = float32)", dialect="tensorflow"
+    )
+    graph = "r = RandomUniform(Placeholder('int32'), dtype='float32')\ny = Sub(Tanh(r), Exp(r))"
+    assert "r (RandomUniform) is one stateful op" in explained(cli, tmp_path, text, graph)

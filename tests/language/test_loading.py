@@ -118,3 +118,32 @@ DOUBLING = "pattern p0(x) = Relu(x)\n" + "".join(
 def test_limits(text, words):
     with pytest.raises(fusedsl.FuseError, match=words):
         fusedsl.parse_rules(text)
+
+
+def test_a_brace_may_stand_on_its_own_line():
+    text = "op F(x) -> y {\n body { y = x }\n}\npattern p(x) {\n return Relu(x)\n}\n" + RULE.format(
+        "p(x)"
+    )
+    assert fusedsl.parse_rules(text.replace(" {", "\n{")).names == ("R",)
+
+
+def test_one_file_by_two_paths_is_one_file(tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/a.fuse").write_text("pattern p(x) = Relu(x)\n")
+    (tmp_path / "link.fuse").symlink_to("lib/a.fuse")
+    imports = 'import "lib/a.fuse"\nimport "lib/../lib/a.fuse"\nimport "link.fuse"\n'
+    (tmp_path / "main.fuse").write_text(imports + RULE.format("p(x)"))
+    assert fusedsl.load_rules(tmp_path / "main.fuse").names == ("R",)
+
+
+def test_a_replacement_may_ask_about_a_label_that_has_a_wildcard():
+    text = """rule R {
+        input x
+        output y
+        match {
+            wide = Cast(x, DstT = _)
+            y = Relu(wide)
+        }
+        replace { y = Softplus(Cast(x, DstT = dtype(wide))) }
+    }"""
+    assert fusedsl.parse_rules(text).names == ("R",)

@@ -7,6 +7,7 @@ from typing import Any
 
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
+from fusedsl.hosts.onnx.external import read_data
 from fusedsl.ir import numbers
 from fusedsl.ir.facts import Facts
 from fusedsl.ir.graph import Node
@@ -17,6 +18,8 @@ DTYPE_ATTRIBUTES = {"to", "dtype", "stash_type", "output_dtype", "output_datatyp
 _RENAMED = {"float": "float32", "double": "float64"}
 DTYPE_NAMES = {n: _RENAMED.get(k.lower(), k.lower()) for k, n in TensorProto.DataType.items() if n}
 DTYPE_NUMBERS = {name: number for number, name in DTYPE_NAMES.items()}
+_MOST_EXTERNAL = 1 << 24
+"""Elements. A few bytes can claim any shape, so larger tensors in other files are never read."""
 _CONSTANT_FORMS = {"float": "float32", "int": "int64", "string": "string"}
 
 
@@ -94,24 +97,23 @@ def tensor_facts(tensor: Any) -> Facts:
 
 def read_tensor(tensor: Any, folder: Path | None) -> Sequence[Any] | None:
     dtype = DTYPE_NAMES.get(tensor.data_type, "")
-    is_external = tensor.data_location == TensorProto.EXTERNAL
-    if (
-        dtype not in numbers.DTYPES
-        or dtype.startswith("complex")
-        or (is_external and folder is None)
-    ):
+    if dtype not in numbers.DTYPES or dtype.startswith("complex"):
         return None
-    if not is_external and tensor.HasField("raw_data") and dtype != "string":
-        values = numbers.unpack(tensor.raw_data, dtype)
-        return values if values is not None and len(values) == math.prod(tensor.dims) else None
-    if is_external:
-        original, tensor = tensor, TensorProto()  # reading must not inline it
-        tensor.CopyFrom(original)
-    try:
-        array = numpy_helper.to_array(tensor, str(folder or ""))
-    except Exception:  # damaged or missing data, in any of several libraries' words
-        return None
-    return tuple((array.astype("float32") if dtype == "bfloat16" else array).ravel().tolist())
+    count = math.prod(tensor.dims)
+    if tensor.data_location == TensorProto.EXTERNAL:
+        if folder is None or dtype == "string" or not 0 <= count <= _MOST_EXTERNAL:
+            return None
+        data = read_data(tensor, folder, count * len(numbers.pack([0], dtype)))
+    elif tensor.HasField("raw_data") and dtype != "string":
+        data = tensor.raw_data
+    else:
+        try:
+            array = numpy_helper.to_array(tensor)
+        except Exception:  # damaged data, in any of several libraries' words
+            return None
+        return tuple((array.astype("float32") if dtype == "bfloat16" else array).ravel().tolist())
+    values = None if data is None else numbers.unpack(data, dtype)
+    return values if values is not None and len(values) == count else None
 
 
 def value_facts(info: Any) -> Facts:

@@ -1,8 +1,10 @@
 """The host of an ONNX graph, subgraph or function: reading it into a body."""
 
+import re
 from collections import ChainMap, Counter
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from fusedsl.ir.names import fresh_name
 from fusedsl.ir.schema import OpSchema
 
 _INPUT = "_Input"
+_NAME_SCOPES = "pkg.torch.onnx.name_scopes"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +38,14 @@ def _require_text(names: Iterable[Any]) -> None:
         raise FuseError("the file is damaged: it has a name that is not UTF-8")
 
 
+def _exported_scope(proto: Any) -> str:
+    """PyTorch's dynamo exporter notes the modules around a node, each by its whole dotted path."""
+    notes = (each.value for each in proto.metadata_props if each.key == _NAME_SCOPES)
+    modules = re.findall(r"'([^']*)'", str(next(notes, "")))[:-1]  # the last is the call itself
+    paths = ["", *filter(None, modules)]
+    return "/".join(inner.removeprefix(f"{outer}.") for outer, inner in pairwise(paths))
+
+
 class OnnxGraph:
     """Inputs, initializers and the values of outer graphs appear as implicit nodes."""
 
@@ -50,7 +61,7 @@ class OnnxGraph:
         self.body = Body(label, dialect, self)
         self.body.names_values = True
         self.values: dict[str, Value] = {}
-        """By name, as they were read."""
+        """Those of the file, by name."""
         self.children: list[OnnxGraph] = []
         self.is_changed = False
         self._shared, self._outer = shared, outer
@@ -123,6 +134,8 @@ class OnnxGraph:
             key = op if domain in STANDARD_DOMAINS else f"{domain}:{op}"
             node = Node(self.body, name, self._schemas[key], proto)
             node.stated_count = len(outputs)
+            if proto.metadata_props and "/" not in name:
+                node.scope = _exported_scope(proto)
             if node.is_constant and convert.constant_tensor(proto) is None:
                 node.bar(Barrier.UNREADABLE)
             for port, output in enumerate(outputs):
@@ -182,6 +195,15 @@ class OnnxGraph:
 
     def elements(self, node: Node) -> Sequence[Any] | None:
         return convert.read_tensor(convert.tensor_of(node), self._shared.folder)
+
+    def raw_content(self, node: Node) -> bytes | None:
+        tensor = convert.tensor_of(node)
+        if tensor.HasField("raw_data"):
+            return bytes(tensor.raw_data)
+        nameless = type(tensor)()
+        nameless.CopyFrom(tensor)
+        nameless.ClearField("name")
+        return bytes(nameless.SerializeToString())
 
     def stated(self, value: Value) -> Facts:
         tensor = convert.tensor_of(value.node)

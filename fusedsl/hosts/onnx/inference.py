@@ -1,6 +1,7 @@
 """Dtypes and shapes in an ONNX model, from ONNX's own shape inference."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -16,6 +17,7 @@ from fusedsl.ir.graph import Body, BuiltNode, Inference, Node, Value
 from fusedsl.ir.order import postorder
 
 _SMALL = 64
+_ROUNDING_OPS = ("Resize", "Upsample")
 
 Infos = Mapping[Body, Mapping[str, Any]]
 """The ValueInfos of each body, by name."""
@@ -46,6 +48,27 @@ class OnnxInference(Inference):
     def thorough_shape(self, value: Value) -> Shape | None:
         noted = _facts_of(self._info(self._noted, value)).shape
         return self.shape(value) if noted is None else noted
+
+    def derived_shape(self, value: Value) -> Shape | None:
+        return None if value.node in self._doubtful else self.shape(value)
+
+    @cached_property
+    def _doubtful(self) -> set[Node]:
+        """Nodes at or behind a place where inference and a real run may give different sizes."""
+        found = [
+            node
+            for body, nodes in self._nodes.items()
+            for node in nodes
+            if node.op in _ROUNDING_OPS
+            or node.bodies
+            or (body.label and node.implicit and not node.is_constant)
+            or ("Pool" in node.op and node.attributes.get("ceil_mode"))
+        ]
+        readers = defaultdict(list)
+        for node in (node for nodes in self._nodes.values() for node in nodes):
+            for value in node.operands:
+                readers[value.original.node].append(node)
+        return set(postorder(found, readers.__getitem__))
 
     def value_info(self, value: Value) -> Any:
         """None if nothing is known."""
@@ -99,6 +122,10 @@ class OnnxInference(Inference):
             for output in graph.output:
                 if output.type.HasField("tensor_type"):
                     output.type.tensor_type.ClearField("shape")
+        for info in light.graph.input:
+            for dim in info.type.tensor_type.shape.dim:
+                if dim.dim_value < 0:  # means unknown, but inference would compute with it
+                    dim.ClearField("dim_value")
         for entry in light.opset_import:
             # Reshape is the same op in opset 14, but only there does it follow a computed shape.
             if entry.domain in structure.STANDARD_DOMAINS and entry.version == 13:

@@ -1,76 +1,131 @@
 """A whole ONNX model: its proto, and the files that hold its weights."""
 
+import math
+import os
+import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError, EncodeError
-from onnx import ModelProto
+from onnx import ModelProto, serialization
 
 from fusedsl import files
 from fusedsl.errors import FuseError
-from fusedsl.hosts.formats import TOO_LARGE
-from fusedsl.hosts.model import beside, check_file_target
-from fusedsl.hosts.onnx import structure
+from fusedsl.hosts import formats
+from fusedsl.hosts.model import LARGE_WEIGHT, beside, check_file_target, copy_except
+from fusedsl.hosts.onnx import external, structure
 from fusedsl.hosts.onnx.dialect import onnx_dialect
 from fusedsl.hosts.onnx.program import OnnxProgram
 from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.schema import OpSchema
+
+_BINARY, _LOSSY = "protobuf", "onnxtxt"
+_PAGE = 1 << 16
+"""A runtime maps a weight into memory, without a copy, if it starts at a multiple of this."""
 
 
 @dataclass(slots=True)
 class OnnxModel:
     proto: Any
     path: Path | None = None
+    encoding: str = _BINARY
+    """Of the file, by ONNX's name for it."""
 
     @property
     def dialect(self) -> Dialect:
         return onnx_dialect(structure.opset_of(self.proto))
 
-    def convert(self, opset: int) -> None:
-        from fusedsl.hosts.onnx.opsets import convert_opset
-
-        self.read({})  # a broken graph gets our words, not the converter's
-        convert_opset(self.proto, opset)
-
     def read(self, declared: Mapping[str, OpSchema]) -> OnnxProgram:
         return OnnxProgram(self.proto, declared, self.path.parent if self.path else None)
+
+    def convert(self, opset: int) -> list[str]:
+        from fusedsl.hosts.onnx.opsets import convert_opset
+
+        program = OnnxProgram(self.proto, {}, self.path.parent if self.path else None, whole=True)
+        return convert_opset(self.proto, program, opset)
+
+    def warnings(self) -> list[str]:
+        paths = (self.path.parent / location for location in self._locations()) if self.path else ()
+        return [
+            f"the external data {path} is missing, so no rule can read the constants in it"
+            for path in paths
+            if not os.path.isfile(path)
+        ]
 
     def copy(self) -> "OnnxModel":
         proto = type(self.proto)()
         proto.CopyFrom(self.proto)
-        return OnnxModel(proto, self.path)
+        return replace(self, proto=proto)
+
+    def light_copy(self, workshop: Path) -> "OnnxModel":
+        if locations := self._locations():
+            return self._with_links_resolved(locations)
+        light = type(self.proto)()
+        copy_except(self.proto, light, "graph")
+        copy_except(self.proto.graph, light.graph, "initializer")
+        with files.explaining("write", workshop), open(workshop / "weights", "wb") as file:
+            for tensor in self.proto.graph.initializer:
+                if math.prod(tensor.dims) >= LARGE_WEIGHT and tensor.HasField("raw_data"):
+                    offset = file.seek(-file.tell() % _PAGE, os.SEEK_CUR)
+                    tensor = external.stand_in(
+                        tensor, "weights", offset, file.write(tensor.raw_data)
+                    )
+                light.graph.initializer.append(tensor)
+        return OnnxModel(light, workshop / "model.onnx")
+
+    def _with_links_resolved(self, locations: list[str]) -> "OnnxModel":
+        """A runtime only reads data that really lies under the model's folder."""
+        copy = self.copy()
+        if self.path is None or any(map(external.leaves_folder, locations)):
+            return copy
+        real = {each: Path(os.path.realpath(self.path.parent / each)) for each in locations}
+        folder = Path(os.path.commonpath([path.parent for path in real.values()]))
+        moved = {each: path.relative_to(folder).as_posix() for each, path in real.items()}
+        external.relocate(structure.external_tensors(copy.proto), moved)
+        return replace(copy, path=folder / self.path.name)
 
     def default_target(self) -> Path:
         assert self.path is not None
         return beside(self.path)
 
-    def _data_files(self, target: Path) -> dict[str, tuple[Path, Path]]:
-        """For each location of external data: its file, and where the output will look for it."""
-        assert self.path is not None
-        folder, tensors = self.path.parent, structure.external_tensors(self.proto)
-        locations = sorted(
-            {e.value for t in tensors for e in t.external_data if e.key == "location"}
-        )
-        if files.same_file(folder, target.parent):
-            return {location: (folder / location, folder / location) for location in locations}
-        for location in locations:
-            if Path(location).is_absolute() or ".." in Path(location).parts or "\0" in location:
-                raise FuseError(
-                    f"{self.path}: its external data `{location}` is outside its folder"
-                )
-        copies = (target.with_name(f"{target.name}.data{i or ''}") for i in range(len(locations)))
-        return {old: (folder / old, copy) for old, copy in zip(locations, copies, strict=True)}
-
     def check_target(self, target: Path) -> None:
-        self._checked_copies(target)
+        self._copies(target)
+        if self._encoding_for(target) == _LOSSY and self.encoding != _LOSSY:
+            raise FuseError(f"{target}: this text form cannot hold all of a model; write a .onnx")
 
-    def _checked_copies(self, target: Path) -> dict[str, tuple[Path, Path]]:
-        data = self._data_files(target)
-        sources = [*filter(None, [self.path]), *(source for source, _ in data.values())]
-        copies = {location: pair for location, pair in data.items() if pair[0] != pair[1]}
+    def _encoding_for(self, target: Path) -> str:
+        """ONNX's loader goes by the extension."""
+        return serialization.registry.get_format_from_file_extension(target.suffix) or _BINARY
+
+    def _locations(self) -> list[str]:
+        try:
+            return sorted(set(map(external.location_of, structure.external_tensors(self.proto))))
+        except FuseError as error:
+            raise FuseError(f"{self.path}: {error}" if self.path else str(error)) from None
+
+    def _copies(self, target: Path) -> dict[str, tuple[Path, Path]]:
+        """For each location of external data that the output could not use: its file, and a copy."""
+        assert self.path is not None
+        folder, locations = self.path.parent, self._locations()
+        home = Path(os.path.realpath(target)).parent
+        real = (Path(os.path.realpath(folder / location)) for location in locations)
+        copies = {}
+        if not (
+            files.same_file(folder, target.parent) and all(p.is_relative_to(home) for p in real)
+        ):
+            for index, location in enumerate(locations):
+                if external.leaves_folder(location):
+                    raise FuseError(
+                        f"{self.path}: its external data `{location}` is outside its folder"
+                    )
+                copies[location] = (
+                    folder / location,
+                    target.with_name(f"{target.name}.data{index or ''}"),
+                )
+        sources = [self.path, *(folder / location for location in locations)]
         for path in (target, *(copy for _, copy in copies.values())):
             check_file_target(path, sources)
         return copies
@@ -79,16 +134,11 @@ class OnnxModel:
         """ONNX only looks for external data in the model's folder, so it moves with the model."""
         import shutil
 
-        proto = self.proto
-        copies = self._checked_copies(target)
-        for tensor in structure.external_tensors(proto) if copies else ():
-            for entry in tensor.external_data:
-                if entry.key == "location":
-                    entry.value = copies[entry.value][1].name
-        try:
-            data = proto.SerializeToString(deterministic=True)
-        except (EncodeError, ValueError):
-            raise FuseError(f"{target}: the fused model would be larger than {TOO_LARGE}") from None
+        copies = self._copies(target)
+        if copies:
+            moved = {location: copy.name for location, (_, copy) in copies.items()}
+            external.relocate(structure.external_tensors(self.proto), moved)
+        data = _encode(self.proto, self._encoding_for(target), target)
         with ExitStack() as stack:
             files.write_bytes(stack.enter_context(files.staged(target)), [data])
             for source, copy in copies.values():
@@ -97,12 +147,36 @@ class OnnxModel:
                     shutil.copyfile(source, staged)
 
 
-def from_bytes(data: bytes, path: Path) -> OnnxModel:
+def _encode(proto: Any, encoding: str, target: Path) -> bytes:
     try:
-        proto = ModelProto.FromString(data)
-    except (DecodeError, UnicodeDecodeError):
-        proto = ModelProto()
+        if encoding == _BINARY:
+            return bytes(proto.SerializeToString(deterministic=True))
+        return bytes(serialization.registry.get(encoding).serialize_proto(proto))
+    except (EncodeError, ValueError):
+        cause = f"the fused model would be larger than {formats.TOO_LARGE}"
+        raise FuseError(f"{target}: {cause}") from None
+
+
+def from_bytes(data: bytes, path: Path, encoding: str) -> OnnxModel:
+    proto = _parse_binary(data) if encoding == _BINARY else _parse_text(data, path, encoding)
     # The opset is stored after the graph, so a file that ends early lacks one or the other.
     if not proto.HasField("graph") or (proto.ir_version >= 3 and not proto.opset_import):
         raise FuseError(f"{path}: the file is cut off or damaged, or is not an ONNX model")
-    return OnnxModel(proto, path)
+    return OnnxModel(proto, path, encoding)
+
+
+def _parse_binary(data: bytes) -> Any:
+    try:
+        return ModelProto.FromString(data)
+    except (DecodeError, UnicodeDecodeError):
+        return ModelProto()
+
+
+def _parse_text(data: bytes, path: Path, encoding: str) -> Any:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # that the form is experimental
+            serializer = serialization.registry.get(encoding)
+            return serializer.deserialize_proto(files.decode(data), ModelProto())
+    except Exception as error:  # each form has a parser of its own
+        cause = " ".join(str(error).split())[:200]
+        raise FuseError(f"{path}: not a valid ONNX model in text form: {cause}") from None

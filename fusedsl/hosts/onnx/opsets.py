@@ -1,102 +1,140 @@
-"""Moving a model to another opset with ONNX's converter, and keeping all that it would drop."""
+"""Moving a model to another opset, one node at a time.
 
-import re
+Only a node whose op has changed is touched, so all else keeps its bytes. Each node is taken through
+its op's revisions, and is then checked against the target's schema. It is right, or it is refused.
+"""
+
 from typing import Any
 
-from onnx import ValueInfoProto, defs, helper, version_converter
+from onnx import checker, defs, helper
 
 from fusedsl.errors import FuseError
+from fusedsl.hosts.model import keep_in_order
+from fusedsl.hosts.onnx import kernels, structure
+from fusedsl.hosts.onnx.graph import OnnxGraph
+from fusedsl.hosts.onnx.nodes import import_domain
+from fusedsl.hosts.onnx.program import OnnxProgram
+from fusedsl.hosts.onnx.revisions import step_down, step_up
+from fusedsl.hosts.onnx.rewrite import CannotConvert, Rewrite
 from fusedsl.hosts.onnx.schemas import installed_schema
-from fusedsl.hosts.onnx.structure import (
-    STANDARD_DOMAINS,
-    bodies,
-    opset_of,
-    raise_ir_version,
-    without_weights,
+from fusedsl.ir.graph import Node
+from fusedsl.ir.schema import OpSchema
+
+_RETIRED_IN = 10
+_EXPERIMENTS = (
+    "Affine",
+    "Crop",
+    "DynamicSlice",
+    "ImageScaler",
+    "ParametricSoftplus",
+    "Scale",
+    "ScaledTanh",
 )
+"""Ops that were never in the standard, and that runtimes only take in older opsets."""
 
 
-def convert_opset(model: Any, opset: int) -> None:
-    if not 0 < opset <= defs.onnx_opset_version():
-        raise FuseError(
-            f"there is no opset {opset}; this ONNX has 1 to {defs.onnx_opset_version()}"
-        )
-    if opset_of(model) == opset:
-        return
-    light = without_weights(model)
-    del light.functions[:]
-    converted = _converted(light, opset, "the model").graph
-    _take_nodes(model.graph, converted)
-    old = {tensor.name for tensor in model.graph.initializer}
-    added = [tensor for tensor in converted.initializer if tensor.name not in old]
+def convert_opset(model: Any, program: OnnxProgram, opset: int) -> list[str]:
+    """`program` must hold all of the model's functions. Returns warnings."""
+    newest = defs.onnx_opset_version()
+    if not 0 < opset <= newest:
+        raise FuseError(f"there is no opset {opset}; this ONNX has 1 to {newest}")
+    owners = [model, *model.functions]
+    if all(structure.opset_of(owner) == opset for owner in owners):
+        return []
+    was_valid = _complaint(model) is None
+    # All is worked out before anything changes, since facts are read from the proto.
+    rewrites = {
+        node: _converted(node, opset, program.names)
+        for graph in program.graphs
+        for node in graph.body.nodes.values()
+        if not node.implicit and ":" not in node.op
+    }
+    warnings = list(kernels.warnings(rewrites.values(), opset))
+    for graph in program.graphs:
+        _write(graph, rewrites)
+    for owner in owners:
+        _set_imports(owner, opset)
     needed = helper.find_min_ir_version_for([helper.make_opsetid("", opset)], ignore_unknown=True)
-    raise_ir_version(model, max(needed, 4 if added else 0))
-    model.graph.initializer.extend(added)
-    for function in model.functions:
-        _convert_function(function, opset)
-    _set_opset(model, opset)
+    structure.raise_ir_version(model, max(needed, structure.FEEDABLE_SINCE))
+    if was_valid and (complaint := _complaint(model)):
+        raise FuseError(f"cannot convert the model to opset {opset}: {complaint}")
+    return warnings
 
 
-def _convert_function(function: Any, opset: int) -> None:
-    """The converter takes only graphs, so a function whose ops have changed goes in as one."""
-    nodes = [node for body in bodies(function) for node in body.node]
-    standard = [node for node in nodes if node.domain in STANDARD_DOMAINS]
-    if any(_form(n.op_type, opset_of(function)) != _form(n.op_type, opset) for n in standard):
-        what = f"function {function.name}"
-        open_nodes = {
-            n.output[0]: n for n in nodes if n.output and any(a.ref_attr_name for a in n.attribute)
-        }
-        for node in open_nodes.values():
-            if _form(node.op_type, opset_of(function)) != _form(node.op_type, opset):
-                cause = f"its {node.op_type} has changed, and takes an attribute from the caller"
-                raise FuseError(f"cannot convert {what} to opset {opset}: {cause}")
-        inputs = [ValueInfoProto(name=name) for name in function.input]
-        outputs = [ValueInfoProto(name=name) for name in function.output]
-        graph = helper.make_graph(function.node, function.name, inputs, outputs)
-        stand_in = helper.make_model(graph, opset_imports=function.opset_import)
-        converted = _converted(stand_in, opset, what).graph
-        for node in (node for body in bodies(converted) for node in body.node):
-            if node.output and node.output[0] in open_nodes:
-                node.CopyFrom(open_nodes[node.output[0]])
-        for tensor in converted.initializer:
-            converted.node.insert(0, helper.make_node("Constant", [], [tensor.name], value=tensor))
-        _take_nodes(function, converted)
-    _set_opset(function, opset)
-
-
-def _form(op: str, opset: int) -> Any:
-    """What a node of this op looks like. Most revisions only add dtypes, and leave it alone."""
-    schema = installed_schema(op, opset)
-    return schema and ([(p.name, p.optional) for p in schema.inputs], schema.attributes)
-
-
-def _converted(model: Any, opset: int, what: str) -> Any:
+def _converted(node: Node, target: int, taken: set[str]) -> Rewrite:
+    rewrite, opset = Rewrite(node, target, taken), node.body.dialect.opset
     try:
-        return version_converter.convert_version(model, opset)
-    except Exception as error:  # the converter's C++ has several ways to fail
-        cause = re.sub(r"^.*failed: ", "", " ".join(str(error).split()))[:300]
-        raise FuseError(f"cannot convert {what} to opset {opset}: {cause}") from None
+        if installed_schema(node.op, opset) is not None:
+            _walk_revisions(rewrite, opset, target)
+            rewrite.check()
+        elif node.op in _EXPERIMENTS and opset < _RETIRED_IN <= target:
+            raise CannotConvert(f"runtimes dropped this op in opset {_RETIRED_IN}")
+        elif installed_schema(node.op, target) is not None:
+            rewrite.check()  # a runtime's own op, which the standard has taken up since
+    except CannotConvert as cause:
+        where = f" in {node.body.label}" if node.body.label else ""
+        raise FuseError(f"cannot convert {node.label}{where} to opset {target}: {cause}") from None
+    return rewrite
 
 
-def _take_nodes(body: Any, converted: Any) -> None:
-    """The converter loses what nodes say about themselves, so that is put back."""
-    old = {tuple(node.output): node for each in bodies(body) for node in each.node}
-    for node in (node for each in bodies(converted) for node in each.node):
-        before = old.get(tuple(node.output))
-        if before is None:
-            continue
-        if (
-            before.domain not in STANDARD_DOMAINS
-            and not bodies(helper.make_graph([before], "", [], []))[1:]
-        ):
-            node.CopyFrom(before)
-        elif before.metadata_props and not node.metadata_props:
-            node.metadata_props.extend(before.metadata_props)
-    del body.node[:]
-    body.node.extend(converted.node)
+def _walk_revisions(rewrite: Rewrite, opset: int, target: int) -> None:
+    if installed_schema(rewrite.op, opset) is installed_schema(rewrite.op, target):
+        return
+    for version in range(opset + 1, target + 1):
+        if _schema(rewrite.op, version).since == version:
+            step_up(rewrite, version)
+    for version in range(opset, target, -1):
+        if _schema(rewrite.op, version).since == version:
+            step_down(rewrite, _schema(rewrite.op, version), _schema(rewrite.op, version - 1))
 
 
-def _set_opset(owner: Any, opset: int) -> None:
-    for entry in owner.opset_import:
-        if entry.domain in STANDARD_DOMAINS:
-            entry.version = opset
+def _schema(op: str, opset: int) -> OpSchema:
+    schema = installed_schema(op, opset)
+    if schema is None:
+        raise CannotConvert(f"the op is not in opset {opset}")
+    return schema
+
+
+def _write(graph: OnnxGraph, rewrites: dict[Node, Rewrite]) -> None:
+    field, order = graph.proto.node, []
+    for node in graph.body.nodes.values():
+        if node in rewrites and rewrites[node].is_changed:
+            rewrite = rewrites[node]
+            node.origin.CopyFrom(rewrite.proto)
+            order += [_append(field, proto) for proto in rewrite.before]
+            order += [node.origin, *(_append(field, proto) for proto in rewrite.after)]
+        elif not node.implicit:
+            order.append(node.origin)
+    keep_in_order(field, order)
+
+
+def _append(field: Any, proto: Any) -> Any:
+    field.append(proto)
+    return field[-1]
+
+
+def _set_imports(owner: Any, opset: int) -> None:
+    """Runtimes forgive an import that is missing or repeated, and the standard does not."""
+    others = {
+        e.domain: e.version
+        for e in owner.opset_import
+        if e.domain not in structure.STANDARD_DOMAINS
+    }
+    del owner.opset_import[:]
+    for domain, version in {"": opset, **others}.items():
+        owner.opset_import.add(domain=domain, version=version)
+    root = getattr(owner, "graph", owner)
+    used = {node.domain for body in structure.bodies(root) for node in body.node}
+    for domain in sorted(used.difference(structure.STANDARD_DOMAINS)):
+        import_domain(
+            owner, domain, defs.onnx_ml_opset_version() if domain == defs.ONNX_ML_DOMAIN else 1
+        )
+
+
+def _complaint(model: Any) -> str | None:
+    """What ONNX's checker has against the model, if anything."""
+    try:
+        checker.check_model(structure.without_weights(model), full_check=True)
+    except Exception as error:  # its C++ has several ways to fail
+        return " ".join(str(error).split())[:300]
+    return None

@@ -1,6 +1,7 @@
 """An ONNX model in the IR: its main graph, its functions, and the subgraphs of both."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,24 +17,32 @@ from fusedsl.ir.schema import OpSchema
 
 
 class OnnxProgram:
-    def __init__(self, model: Any, declared: Mapping[str, OpSchema], folder: Path | None) -> None:
+    def __init__(
+        self,
+        model: Any,
+        declared: Mapping[str, OpSchema],
+        folder: Path | None,
+        *,
+        whole: bool = False,
+    ) -> None:
+        """Unless `whole`, the functions that hold the bodies of fused ops are left out."""
         self._model = model
         self.names: set[str] = set()
         shared = Shared(declared, self.names, folder, structure.can_feed_initializers(model))
         self._main = OnnxGraph(model.graph, None, onnx_dialect(structure.opset_of(model)), shared)
         self._roots = [self._main]
         for function in model.functions:
-            if function.doc_string != OURS:
+            if whole or function.doc_string != OURS:
                 parts = filter(None, (function.domain, function.name, function.overload))
-                label, dialect = (
-                    ":".join(map(str, parts)),
-                    onnx_dialect(structure.opset_of(function)),
+                outer = self._main.body.dialect.opset
+                dialect = replace(
+                    onnx_dialect(structure.opset_of(function) or outer), outer_opset=outer
                 )
-                self._roots.append(OnnxGraph(function, label, dialect, shared))
+                self._roots.append(OnnxGraph(function, ":".join(map(str, parts)), dialect, shared))
         for name in _mentioned(model):
             if name in self._main.values:
                 self._main.body.add_result(self._main.values[name])
-        graphs = [graph for root in self._roots for graph in root.family()]
+        self.graphs = graphs = [graph for root in self._roots for graph in root.family()]
         self.bodies = [graph.body for graph in graphs]
         self._inference = OnnxInference(model, {graph.body: graph.proto for graph in graphs})
         for body in self.bodies:

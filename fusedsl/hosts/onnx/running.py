@@ -2,60 +2,69 @@
 
 import re
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from onnx import helper
 
 from fusedsl.errors import FuseError
-from fusedsl.hosts.model import Entry, Observed, RunFailed, Site
+from fusedsl.hosts.model import Entry, NoKernel, Observed, RunFailed, Site
 from fusedsl.hosts.onnx.attributes import value_facts
 from fusedsl.hosts.onnx.model import OnnxModel
-from fusedsl.hosts.onnx.structure import bodies
+from fusedsl.hosts.onnx.probes import Probes
+from fusedsl.hosts.onnx.structure import bodies, opset_of
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
+_DROPOUT_SEED_SINCE = 12
 
 
 class OnnxRunner:
-    def __init__(self, proto: Any, path: Path | None) -> None:
+    def __init__(self, model: OnnxModel) -> None:
         try:
             import onnxruntime
         except ImportError:
-            raise FuseError(
-                "verifying a model needs ONNX Runtime: pip install onnxruntime"
-            ) from None
-        self._runtime, self._model = onnxruntime, OnnxModel(proto, path)
+            advice = "verifying a model needs ONNX Runtime: pip install onnxruntime"
+            raise FuseError(advice) from None
+        self._runtime, self._model = onnxruntime, model
 
     def entries(self, outputs: Sequence[str]) -> Sequence[Entry]:
         graph = self._model.proto.graph
         weights = {tensor.name for tensor in graph.initializer}
-        inputs = {info.name: value_facts(info) for info in graph.input if info.name not in weights}
+        fed = [info for info in graph.input if info.name not in weights]
         names = [info.name for info in graph.input]
         aliases = {key: name for name in names for key in (f"{name}:0", name.removesuffix(":0"))}
         aliases.update(zip(names, names, strict=True))
         tensors = [info.name for info in graph.output if info.type.HasField("tensor_type")]
-        fetches = {name: name for name in (*tensors, *outputs)}
-        return [Entry("", inputs, aliases, fetches)] if fetches else []
+        entry = Entry(
+            name="",
+            inputs={info.name: value_facts(info) for info in fed},
+            aliases=aliases,
+            fetches={name: name for name in (*tensors, *outputs)},
+            size_names={i.name: [d.dim_param for d in i.type.tensor_type.shape.dim] for i in fed},
+        )
+        return [entry] if entry.fetches else []
 
-    def run(self, entry: Entry, feeds: Mapping[str, Any], watch: Iterable[Site]) -> Observed:
-        """A subgraph's values cannot be fetched, so only the main graph's are watched."""
+    def run(
+        self,
+        entry: Entry,
+        feeds: Mapping[str, Any],
+        watch: Collection[Site],
+        nudge: Collection[Site] = (),
+    ) -> Observed:
         model = self._model.copy()
-        wanted = {name for label, name in watch if label is None}
-        nodes = model.read({}).bodies[0].sorted_nodes()
-        watched = [value.name for node in nodes for value in node.results if value.name in wanted]
-        graph, names = model.proto.graph, list(dict.fromkeys([*entry.fetches, *watched]))
+        probes = Probes(model.read({}), watch, nudge)
+        graph = model.proto.graph
+        names = list(dict.fromkeys([*entry.fetches, *probes.fetches.values()]))
         present = {info.name for info in graph.output}
         for name in (name for name in names if name not in present):
             graph.output.add(name=name)
-        for node in (node for body in bodies(graph, *model.proto.functions) for node in body.node):
-            if node.op_type.startswith(_RANDOM) and all(a.name != "seed" for a in node.attribute):
-                seed = zlib.crc32("".join(node.output).encode()) % 10**6
-                node.attribute.append(helper.make_attribute("seed", float(seed)))
+        _seed_random_ops(model.proto)
 
         options = self._runtime.SessionOptions()
         options.graph_optimization_level = self._runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 4
+        options.enable_cpu_mem_arena = False
+        options.add_session_config_entry("session.disable_prepacking", "1")  # it copies weights
         if model.path:
             key = "session.model_external_initializers_file_folder_path"
             options.add_session_config_entry(key, str(model.path.parent.absolute()))
@@ -64,7 +73,25 @@ class OnnxRunner:
             session = self._runtime.InferenceSession(data, options, ["CPUExecutionProvider"])
             values = dict(zip(names, session.run(names, dict(feeds)), strict=True))
         except Exception as error:  # its errors have no common base
-            raise RunFailed(re.sub(r"^.* : ", "", " ".join(str(error).split()))[:300]) from None
-        return Observed(
-            {n: values[n] for n in entry.fetches}, {(None, n): [values[n]] for n in watched}
-        )
+            is_missing = isinstance(
+                error, self._runtime.capi.onnxruntime_pybind11_state.NotImplemented
+            )
+            cause = re.sub(r"^.* : ", "", " ".join(str(error).split()))[:300]
+            raise (NoKernel if is_missing else RunFailed)(cause) from None
+        # A branch that is not taken gives an empty tensor in place of its value.
+        sites = {
+            site: [values[name]] if site[0] is None or values[name].size else []
+            for site, name in probes.fetches.items()
+        }
+        return Observed({name: values[name] for name in entry.fetches}, sites)
+
+
+def _seed_random_ops(model: Any) -> None:
+    for node in (node for body in bodies(model.graph, *model.functions) for node in body.node):
+        if any(attribute.name == "seed" for attribute in node.attribute):
+            continue
+        seed = zlib.crc32("".join(node.output).encode()) % 10**6
+        if node.op_type.startswith(_RANDOM):
+            node.attribute.append(helper.make_attribute("seed", float(seed)))
+        elif node.op_type == "Dropout" and opset_of(model) >= _DROPOUT_SEED_SINCE:
+            node.attribute.append(helper.make_attribute("seed", seed))

@@ -1,5 +1,6 @@
 """ONNX's own schemas as OpSchemas."""
 
+from functools import cache, lru_cache
 from typing import Any
 
 from onnx import defs
@@ -7,10 +8,7 @@ from onnx import defs
 from fusedsl.hosts.onnx.attributes import DTYPE_ATTRIBUTES, read_attribute
 from fusedsl.ir.schema import Attribute, OpSchema, Port, Role
 
-_COMMUTATIVE = {
-    *("Add", "Sum", "Mul", "Min", "Max", "Mean", "Equal", "And", "Or", "Xor"),
-    *("BitwiseAnd", "BitwiseOr", "BitwiseXor"),
-}
+_COMMUTATIVE = "Add Sum Mul Min Max Mean Equal And Or Xor BitwiseAnd BitwiseOr BitwiseXor"
 _ROLES = {
     "Constant": Role.CONSTANT,
     "Identity": Role.IDENTITY,
@@ -20,10 +18,17 @@ _ROLES = {
 _RENAMED = {"float": "float32", "double": "float64"}
 
 
+@lru_cache(maxsize=4096)
 def installed_schema(op: str, opset: int) -> OpSchema | None:
+    """Opsets in which the op is unchanged give the same object."""
     if not (op.isidentifier() and op.isascii() and 0 < opset < 2**31 and defs.has(op, opset)):
         return None
-    return schema_of(defs.get_schema(op, opset))
+    return _revision(op, defs.get_schema(op, opset).since_version)
+
+
+@cache
+def _revision(op: str, since: int) -> OpSchema:
+    return schema_of(defs.get_schema(op, since))
 
 
 def schema_of(op: Any) -> OpSchema:
@@ -61,9 +66,14 @@ def schema_of(op: Any) -> OpSchema:
         outputs[0] = outputs[0]._replace(type_variable="to")
     pure = "seed" not in attributes and all(a.type != "graph" for a in attributes.values())
     return OpSchema(
-        *(op.name, inputs, tuple(outputs), attributes, allowed, _ROLES.get(op.name, Role.COMPUTE)),
+        name=op.name,
+        inputs=inputs,
+        outputs=tuple(outputs),
+        attributes=attributes,
+        allowed_dtypes=allowed,
+        role=_ROLES.get(op.name, Role.COMPUTE),
         pure=pure,
-        commutative=op.name in _COMMUTATIVE,
+        commutative=op.name in _COMMUTATIVE.split(),
         since=op.since_version,
     )
 

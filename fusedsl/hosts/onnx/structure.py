@@ -9,14 +9,15 @@ from onnx import AttributeProto, ModelProto, TensorProto, helper
 from fusedsl.hosts.model import keep_in_order
 
 STANDARD_DOMAINS = ("", "ai.onnx")
-_FEEDABLE_SINCE = 4
+FEEDABLE_SINCE = 4
 """Before this IR version every initializer is listed as an input, and none can be fed."""
 _SMALL = 1024
 
 
 def opset_of(owner: Any) -> int:
-    """Of a model or a function."""
-    return max((e.version for e in owner.opset_import if e.domain in STANDARD_DOMAINS), default=0)
+    """Of a model or a function. Of repeated imports, runtimes take the last."""
+    versions = [entry.version for entry in owner.opset_import if entry.domain in STANDARD_DOMAINS]
+    return int(versions[-1]) if versions else 0
 
 
 def subgraphs(node: Any) -> Iterator[tuple[str, Any]]:
@@ -51,12 +52,12 @@ def external_tensors(model: Any) -> list[Any]:
 
 
 def can_feed_initializers(model: Any) -> bool:
-    return bool(model.ir_version >= _FEEDABLE_SINCE)
+    return bool(model.ir_version >= FEEDABLE_SINCE)
 
 
 def raise_ir_version(model: Any, version: int) -> None:
     """Without letting the weights of an old model become feedable."""
-    if not can_feed_initializers(model) and version >= _FEEDABLE_SINCE:
+    if not can_feed_initializers(model) and version >= FEEDABLE_SINCE:
         for graph in bodies(model.graph):
             keep_only(
                 graph.input, {i.name for i in graph.input} - {t.name for t in graph.initializer}
@@ -75,7 +76,7 @@ def without_weights(model: Any) -> Any:
     graph = model.graph
     light = ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
     light.functions.extend(model.functions)
-    light.graph.name = graph.name
+    light.graph.name = "light"
     for field in ("node", "input", "output", "value_info"):
         getattr(light.graph, field).extend(getattr(graph, field))
     inputs = {info.name for info in graph.input}

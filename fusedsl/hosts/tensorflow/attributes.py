@@ -13,10 +13,16 @@ _REFERENCE = 100
 """What TensorFlow adds to a dtype's number for a reference to it."""
 _RENAMED = {"float": "float32", "double": "float64", "half": "float16"}
 _ELEMENT_FIELDS = {
-    **{"float32": "float_val", "float64": "double_val", "bool": "bool_val"},
-    **{"int64": "int64_val", "uint32": "uint32_val", "uint64": "uint64_val"},
+    "float32": "float_val",
+    "float64": "double_val",
+    "bool": "bool_val",
+    "int64": "int64_val",
+    "uint32": "uint32_val",
+    "uint64": "uint64_val",
     **dict.fromkeys(("int8", "int16", "int32", "uint8", "uint16"), "int_val"),
-    **{"float16": "half_val", "bfloat16": "half_val", "string": "string_val"},
+    "float16": "half_val",
+    "bfloat16": "half_val",
+    "string": "string_val",
 }
 _MOST_ELEMENTS = 1 << 24
 """A few bytes can claim any shape, so larger constants are never read."""
@@ -70,8 +76,15 @@ def _opaque(message: Any) -> bytes:
 
 
 _READERS: dict[str, Any] = {
-    **{"i": int, "f": float, "b": bool, "s": _text, "type": dtype_name, "shape": _sizes},
-    **{"tensor": _opaque, "func": _opaque, "placeholder": _bytes},
+    "i": int,
+    "f": float,
+    "b": bool,
+    "s": _text,
+    "type": dtype_name,
+    "shape": _sizes,
+    "tensor": _opaque,
+    "func": _opaque,
+    "placeholder": _bytes,
 }
 
 
@@ -101,8 +114,11 @@ def write_attribute(target: Any, value: Any, type_: str) -> None:
 
 
 _WRITERS: dict[str, tuple[str, Any]] = {
-    **{"int": ("i", int), "float": ("f", float), "bool": ("b", bool)},
-    **{"string": ("s", _bytes), "dtype": ("type", dtype_number)},
+    "int": ("i", int),
+    "float": ("f", float),
+    "bool": ("b", bool),
+    "string": ("s", _bytes),
+    "dtype": ("type", dtype_number),
 }
 WRITABLE = frozenset(t + plural for t in (*_WRITERS, "shape") for plural in ("", "s"))
 

@@ -16,6 +16,8 @@ from fusedsl.ir.facts import UNKNOWN, Facts
 from fusedsl.ir.graph import Barrier, Body, BuiltNode, Edit, Node, Value
 from fusedsl.ir.schema import OpSchema
 
+BORROWED = "_borrowed"
+"""Marks a constant whose elements a light copy has left out."""
 _SCALAR_SHAPES_SINCE = 22
 """Before this GraphDef version, a placeholder's empty shape meant an unknown one."""
 
@@ -87,9 +89,13 @@ class NodeGraph:
 
     def elements(self, node: Node) -> Sequence[Any] | None:
         dtype, shape = node.result.stated
-        if dtype is None or shape is None or "value" not in node.origin.attr:
+        if dtype is None or shape is None or BORROWED in node.origin.attr:
             return None
         return read_tensor(node.origin.attr["value"].tensor, dtype, shape)
+
+    def raw_content(self, node: Node) -> bytes | None:
+        attr = node.origin.attr
+        return None if BORROWED in attr else bytes(attr["value"].tensor.SerializeToString())
 
     def stated(self, value: Value) -> Facts:
         node, port = value.node, value.port

@@ -9,6 +9,9 @@ from fusedsl.hosts.tensorflow.walk import ShapeWalk
 from fusedsl.ir.facts import Shape
 from fusedsl.ir.graph import Inference, Node, Value
 
+_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+"""An assignment can give one another shape than it declares."""
+
 
 class TensorFlowInference(Inference):
     """Three walks that differ in what they take on trust. None sees what another has found."""
@@ -18,7 +21,9 @@ class TensorFlowInference(Inference):
         self._nodes = nodes
         self._dtypes: dict[Value, str | None] = {}
         self._quick = ShapeWalk(lambda value: value.stated.shape)
-        self._derived = ShapeWalk(lambda value: None if value.node.inputs else value.stated.shape)
+        self._derived = ShapeWalk(
+            lambda value: None if value.node.inputs else value.stated.shape, _VARIABLES
+        )
         self._thorough = ShapeWalk(lambda v: both(v.stated.shape, self._from_tensorflow.get(v)))
 
     def shape(self, value: Value) -> Shape | None:

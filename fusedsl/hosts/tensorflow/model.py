@@ -1,19 +1,23 @@
 """A whole TensorFlow model: its proto, where that came from, and where it may go."""
 
+import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from fusedsl import files
 from fusedsl.errors import FuseError
 from fusedsl.hosts import formats
-from fusedsl.hosts.model import beside, check_file_target
+from fusedsl.hosts.model import LARGE_WEIGHT, beside, check_file_target, copy_except
 from fusedsl.hosts.tensorflow import reading, writing
+from fusedsl.hosts.tensorflow.attributes import dtype_name
 from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
+from fusedsl.hosts.tensorflow.graph import BORROWED
 from fusedsl.hosts.tensorflow.program import TensorFlowProgram
 from fusedsl.ir.dialect import Dialect
+from fusedsl.ir.numbers import FLOATS, INTEGERS
 from fusedsl.ir.schema import OpSchema
 
 _LARGE_FILE = 32 << 20
@@ -26,6 +30,8 @@ class TensorFlowModel:
     """The file that holds the proto."""
     is_text: bool = False
     is_large: bool = False
+    borrowed: Mapping[str, Any] = field(default_factory=dict)
+    """In a light copy, the arrays that must be fed in place of the constants that it left empty."""
 
     @property
     def dialect(self) -> Dialect:
@@ -43,7 +49,31 @@ class TensorFlowModel:
     def read(self, declared: Mapping[str, OpSchema]) -> TensorFlowProgram:
         return TensorFlowProgram(self.proto, declared)
 
-    def convert(self, opset: int) -> None:
+    def warnings(self) -> list[str]:
+        return []
+
+    def light_copy(self, workshop: Path) -> "TensorFlowModel":
+        """The other forms keep their weights in a checkpoint."""
+        if self.proto.DESCRIPTOR.name != "GraphDef":
+            return self.copy()
+        light, weights = type(self.proto)(), {}
+        copy_except(self.proto, light, "node")
+        for node in self.proto.node:
+            array = _large_weight(node)
+            if array is None:
+                light.node.append(node)
+                continue
+            weights[f"{node.name}:0"] = array
+            tensor, attr = (
+                node.attr["value"].tensor,
+                light.node.add(name=node.name, op=node.op).attr,
+            )
+            attr["dtype"].type, attr[BORROWED].b = tensor.dtype, True
+            attr["value"].tensor.dtype = tensor.dtype
+            attr["value"].tensor.tensor_shape.CopyFrom(tensor.tensor_shape)
+        return replace(self, proto=light, borrowed=weights)
+
+    def convert(self, opset: int) -> list[str]:
         raise FuseError("--opset converts ONNX models, and this is a TensorFlow model")
 
     def copy(self) -> "TensorFlowModel":
@@ -80,6 +110,22 @@ class TensorFlowModel:
         )
         suffix = target.suffix.lower() if chosen else ""
         return {".pbtxt": True, ".pb": False}.get(suffix, self.is_text)
+
+
+def _large_weight(node: Any) -> Any:
+    """The array of a large constant outside any loop or branch, or None."""
+    if node.op != "Const" or node.input or "value" not in node.attr:
+        return None
+    tensor = node.attr["value"].tensor
+    dtype, shape = dtype_name(tensor.dtype), [dim.size for dim in tensor.tensor_shape.dim]
+    if math.prod(shape) < LARGE_WEIGHT or dtype not in (FLOATS | INTEGERS) - {"bfloat16"}:
+        return None
+    import numpy as np
+
+    try:
+        return np.frombuffer(tensor.tensor_content, dtype).reshape(shape)
+    except ValueError:  # it is stored in another way
+        return None
 
 
 def _folder_of(target: Path) -> Path:

@@ -1,9 +1,11 @@
 """Writing new nodes as NodeDefs: bare, or as calls of the functions that make them runnable."""
 
 import hashlib
+import re
 from functools import cached_property
 from typing import Any
 
+from fusedsl.errors import FuseError
 from fusedsl.hosts.tensorflow.attributes import (
     Attributes,
     dtype_number,
@@ -37,7 +39,7 @@ class Library:
 
 def is_ours(function: Any) -> bool:
     """Whether it implements a fused op. The name tells, as loaders refuse unknown attributes."""
-    return "_implements" in function.attr and "fusedsl_" in function.signature.name
+    return re.search(r"fusedsl_\w+_h[0-9a-f]{16}", str(function.signature.name)) is not None
 
 
 def write_node(target: Any, node: BuiltNode, library: Library) -> None:
@@ -55,6 +57,9 @@ def write_node(target: Any, node: BuiltNode, library: Library) -> None:
         function = _define(node, node.implementation, library)
         library.add(function)
         _write_call(target, function.signature)
+    elif node.op in library.names:
+        cause = f"the model has a function {node.op}, which a bare node of that op would call"
+        raise FuseError(f"{cause}; use --runnable, or give the op another name")
     else:
         _write_attributes(attr, node)
         if node.schema.declared:
@@ -114,8 +119,16 @@ def _define(call: BuiltNode, body: Body, library: Library) -> Any:
     schemas = (dialect.schema(target.op) for target in function.node_def)
     signature.is_stateful = not all(s and (s.pure or s.name == "PartitionedCall") for s in schemas)
 
-    function.attr["_implements"].func.name = call.op
-    _write_attributes(function.attr["_implements"].func.attr, call)
+    # A control edge out of a call only waits for what the function lists as its control outputs.
+    if call.control_readers or (call.body.label and signature.is_stateful):
+        ends = (value.node for value in body.results if not value.node.implicit)
+        for index, end in enumerate(dict.fromkeys(ends)):
+            signature.control_output.append(f"done_{index}")
+            function.control_ret[f"done_{index}"] = end.name
+    # TensorFlow refuses to load a function that has this attribute and takes a variable's handle.
+    if all(value.dtype != "resource" for value in body.parameters):
+        function.attr["_implements"].func.name = call.op
+        _write_attributes(function.attr["_implements"].func.attr, call)
     # Named by its content, so that equal calls share it, in this run or a later one.
     digest = hashlib.sha256(function.SerializeToString(deterministic=True)).hexdigest()
     signature.name = f"fusedsl_{call.op}_h{digest[:16]}"

@@ -3,24 +3,18 @@
 import os
 import re
 import zlib
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from fusedsl.hosts.model import Entry, Observed, RunFailed, Site
 from fusedsl.hosts.tensorflow import metagraph
-from fusedsl.hosts.tensorflow.attributes import write_attribute
 from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
 from fusedsl.hosts.tensorflow.entries import INIT_SIGNATURE, NOT_DATA, entries_of
-from fusedsl.hosts.tensorflow.function_graph import FunctionGraph
-from fusedsl.hosts.tensorflow.graph import NodeGraph
 from fusedsl.hosts.tensorflow.layouts import put_channels_last
 from fusedsl.hosts.tensorflow.library import import_tensorflow
 from fusedsl.hosts.tensorflow.model import TensorFlowModel
+from fusedsl.hosts.tensorflow.probes import add_nudge, add_tap, values_at
 from fusedsl.hosts.tensorflow.program import Part
-from fusedsl.hosts.wiring import parse_tensor
-from fusedsl.ir.graph import Value
-from fusedsl.ir.names import fresh_name
 
 
 class TensorFlowRunner:
@@ -34,21 +28,24 @@ class TensorFlowRunner:
         parts = enumerate(program.parts)
         return [e for i, part in parts for e in entries_of(part.meta, part.main.body, named, i)]
 
-    def run(self, entry: Entry, feeds: Mapping[str, Any], watch: Iterable[Site]) -> Observed:
+    def run(
+        self,
+        entry: Entry,
+        feeds: Mapping[str, Any],
+        watch: Collection[Site],
+        nudge: Collection[Site] = (),
+    ) -> Observed:
         tf, part = self._tf, self._model.copy().read({}).parts[entry.part]
         seen: dict[Site, list[Any]] = {}
         callbacks = tf.Graph()  # keeps the taps' Python functions registered
-        ends, watched = [], set(watch)
+        ends = []
         for graph in part.graphs:
-            label = graph.body.label
-            ports = defaultdict(list)
-            for name, port in sorted(parse_tensor(name) for at, name in watched if at == label):
-                ports[name].append(port)
-            for node in graph.body.sorted_nodes() if ports else ():
-                for value in map(node.output, ports.get(node.name, ())):
-                    if value.dtype and value.dtype not in NOT_DATA:
-                        token = _register(tf, callbacks, seen.setdefault((label, value.label), []))
-                        ends.append(_tap(graph, value, token, entry))
+            for value in values_at(graph, watch):
+                if value.dtype and value.dtype not in NOT_DATA:
+                    series = seen.setdefault((graph.body.label, value.label), [])
+                    ends.append(add_tap(graph, value, _register(tf, callbacks, series), entry))
+            for value in values_at(graph, nudge):
+                add_nudge(graph, value)
         _make_repeatable(part.graph_def)
         put_channels_last(part.graph_def.node, is_function=False)
         for function in part.graph_def.library.function:
@@ -63,7 +60,8 @@ class TensorFlowRunner:
                 self._initialise(session, part)
                 for values in seen.values():
                     values.clear()
-                outputs, _ = session.run([dict(entry.fetches), [*filter(None, ends)]], dict(feeds))
+                fetches = [dict(entry.fetches), [*filter(None, ends)]]
+                outputs, _ = session.run(fetches, {**self._model.borrowed, **feeds})
         except (tf.errors.OpError, ValueError, TypeError, KeyError) as error:
             raise RunFailed(_gist(getattr(error, "message", None) or str(error))) from None
         return Observed(outputs, seen)
@@ -80,7 +78,7 @@ class TensorFlowRunner:
             for name, node in part.main.body.nodes.items():
                 variable = node.op in ("Assign", "AssignVariableOp") and node.inputs[0]
                 if variable and name == f"{variable.node.name}/Assign":
-                    session.run(name)
+                    session.run(name, dict(self._model.borrowed))
         if meta is None or folder is None:
             return
         assets = {
@@ -105,27 +103,6 @@ def _register(tf: Any, graph: Any, values: list[Any]) -> bytes:
     with graph.as_default():
         op = tf.numpy_function(lambda value: values.append(np.array(value)), [0.0], [])
     return bytes(op.get_attr("token"))
-
-
-def _tap(graph: NodeGraph, value: Value, token: bytes, entry: Entry) -> str:
-    """Add a node that reports `value`, which works even where nothing can be fetched.
-
-    Its node's readers wait for the tap. Returns the tap's name if it must be run by name instead.
-    """
-    name = fresh_name(f"{value.node.name}/tap_{value.port}", set(graph.body.nodes))
-    tap = graph.field.add(name=name, op="PyFunc", input=[graph.reference(value)])
-    tap.attr["token"].s = token
-    write_attribute(tap.attr["Tin"], [value.dtype], "dtypes")
-    write_attribute(tap.attr["Tout"], [], "dtypes")
-    for reader in set(value.node.readers):
-        reader.origin.input.append(f"^{name}")
-    if isinstance(graph, FunctionGraph):
-        graph.function.signature.is_stateful = True
-        graph.function.signature.control_output.append(name)
-        graph.function.control_ret[name] = name
-        return ""
-    fetched = (parse_tensor(text)[0] for text in entry.fetches.values())
-    return name if value.node.name in fetched else ""
 
 
 def _make_repeatable(graph_def: Any) -> None:

@@ -7,17 +7,34 @@ from fusedsl.ir.schema import Attribute, OpSchema, Port, Role
 
 # TensorFlow's own flag misses Add, Minimum and Maximum.
 _COMMUTATIVE = {
-    *("Add", "AddV2", "AddN", "Mul", "Minimum", "Maximum", "SquaredDifference", "Equal"),
-    *("NotEqual", "LogicalAnd", "LogicalOr", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
+    "Add",
+    "AddV2",
+    "AddN",
+    "Mul",
+    "Minimum",
+    "Maximum",
+    "SquaredDifference",
+    "Equal",
+    "NotEqual",
+    "LogicalAnd",
+    "LogicalOr",
+    "BitwiseAnd",
+    "BitwiseOr",
+    "BitwiseXor",
 }
 _FLOW = {
-    **{"Switch": Role.SWITCH, "Merge": Role.MERGE, "Enter": Role.ENTER, "Exit": Role.EXIT},
+    "Switch": Role.SWITCH,
+    "Merge": Role.MERGE,
+    "Enter": Role.ENTER,
+    "Exit": Role.EXIT,
     "NextIteration": Role.NEXT_ITERATION,
 }
 _ROLES = {
     **_FLOW,
     **{f"Ref{op}": role for op, role in _FLOW.items()},
-    **{"Const": Role.CONSTANT, "Identity": Role.IDENTITY, "LoopCond": Role.LOOP_CONDITION},
+    "Const": Role.CONSTANT,
+    "Identity": Role.IDENTITY,
+    "LoopCond": Role.LOOP_CONDITION,
     **dict.fromkeys(("Shape", "Size", "Rank"), Role.SHAPE),
     "_SwitchN": Role.SWITCH,
 }
@@ -74,4 +91,5 @@ def _port(arg: Any) -> Port:
 
 def _type(written: str) -> str:
     element = written.removeprefix("list(").removesuffix(")")
-    return _TYPES.get(element, element) + "s" * (element != written)
+    name = _TYPES.get(element, element)
+    return name if element == written else f"{name}s"

@@ -3,7 +3,7 @@
 It follows each operand to its `original`, and so sees the graph as it was before any fusion.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from fusedsl.hosts.tensorflow.knowledge import MOST_VALUES, NOTHING, Known, either, refined
 from fusedsl.hosts.tensorflow.shapes import RULES, Invocation
@@ -14,9 +14,14 @@ from fusedsl.ir.schema import Role
 
 
 class ShapeWalk:
-    def __init__(self, hint: Callable[[Value], Shape | None]) -> None:
-        """`hint` gives what is known of a value's shape from elsewhere."""
-        self._hint = hint
+    def __init__(
+        self, hint: Callable[[Value], Shape | None], distrusted: Container[str] = ()
+    ) -> None:
+        """`hint` gives what is known of a value's shape from elsewhere.
+
+        Nothing is known of the results of the `distrusted` ops.
+        """
+        self._hint, self._distrusted = hint, distrusted
         self._inferred: dict[Node, Sequence[Known]] = {}
         self._gaps: set[Node] = set()
 
@@ -32,6 +37,8 @@ class ShapeWalk:
     def _known(self, value: Value) -> Known:
         results = self._inferred.get(value.node, ())
         known = results[value.port] if value.port < len(results) else NOTHING
+        if value.node.op in self._distrusted:
+            return NOTHING
         hint = self._hint(value)
         return known if hint is None or hint == known.shape else refined(known, hint)
 

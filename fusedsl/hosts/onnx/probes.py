@@ -1,0 +1,81 @@
+"""Changes to a copy of a model, which let verification watch and nudge its values."""
+
+from collections.abc import Collection
+from typing import Any
+
+from onnx import helper
+
+from fusedsl.hosts.model import Site
+from fusedsl.hosts.onnx.attributes import DTYPE_NUMBERS, make_tensor
+from fusedsl.hosts.onnx.program import OnnxProgram
+from fusedsl.ir.facts import Facts
+from fusedsl.ir.graph import Body, Value
+from fusedsl.ir.names import fresh_name
+from fusedsl.ir.numbers import NEXT_AFTER_ONE
+
+
+class Probes:
+    """A runtime takes nodes in any order, except in a function, which is therefore left alone."""
+
+    def __init__(
+        self, program: OnnxProgram, watch: Collection[Site], nudge: Collection[Site]
+    ) -> None:
+        self._taken = program.names
+        self._protos = {graph.body: graph.proto for graph in program.graphs}
+        main = program.bodies[0]
+        # Inference reads the proto, so every dtype is asked for before that changes.
+        watched = [(value, value.dtype) for value in _upstream_first(main, {*watch})]
+        nudged = [(value, value.dtype) for value in _upstream_first(main, {*nudge})]
+        self.fetches: dict[Site, str] = {}
+        """For each site that can be watched, the value of the main graph that shows it."""
+        for value, dtype in watched:
+            body = value.node.body
+            if name := value.name if body is main else self._export(value.name, dtype, body):
+                self.fetches[body.label, value.name] = name
+        for value, dtype in nudged:
+            if dtype in NEXT_AFTER_ONE and dtype != "bfloat16":
+                self._nudge(value, dtype)
+
+    def _export(self, name: str, dtype: str | None, body: Body) -> str:
+        """Hand a value of a branch out through each If around it. Empty if it is in a loop."""
+        owners = []
+        inner = body
+        while inner.owner:
+            owners.append((inner.owner, inner))
+            inner = inner.owner.body
+        if dtype not in DTYPE_NUMBERS or any(owner.op != "If" for owner, _ in owners):
+            return ""
+        name = self._add(body, "Reshape", name, self._constant(body, [-1], Facts("int64", (1,))))
+        for owner, taken in owners:
+            for branch in owner.bodies:
+                result = name if branch is taken else self._constant(branch, [], Facts(dtype, (0,)))
+                info = helper.make_tensor_value_info(result, DTYPE_NUMBERS[dtype], [None])
+                self._protos[branch].output.append(info)
+            name = fresh_name("probe", self._taken)
+            owner.origin.output.append(name)
+        return name
+
+    def _nudge(self, value: Value, dtype: str) -> None:
+        body = value.node.body
+        factor = self._constant(body, [NEXT_AFTER_ONE[dtype]], Facts(dtype, ()))
+        nudged = self._add(body, "Mul", value.name, factor)
+        for reader in value.readers:
+            reader.origin.input[:] = [nudged if n == value.name else n for n in reader.origin.input]
+
+    def _constant(self, body: Body, elements: list[Any], facts: Facts) -> str:
+        return self._add(body, "Constant", value=make_tensor(elements, facts))
+
+    def _add(self, body: Body, op: str, *inputs: str, **attributes: Any) -> str:
+        name = fresh_name(f"probe_{len(self._taken)}", self._taken)
+        self._protos[body].node.append(helper.make_node(op, inputs, [name], **attributes))
+        return name
+
+
+def _upstream_first(body: Body, sites: Collection[Site]) -> list[Value]:
+    """The values at these sites, in `body` and its subgraphs."""
+    values = []
+    for node in body.sorted_nodes() if sites else ():
+        for inner in node.bodies:
+            values += _upstream_first(inner, sites)
+        values += [value for value in node.results if (body.label, value.name) in sites]
+    return values

@@ -1,0 +1,72 @@
+"""Changes to a copy of a graph, which let verification watch and nudge its values."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from fusedsl.hosts.model import Entry, Site
+from fusedsl.hosts.tensorflow.attributes import write_attribute, write_tensor
+from fusedsl.hosts.tensorflow.function_graph import FunctionGraph
+from fusedsl.hosts.tensorflow.graph import NodeGraph
+from fusedsl.hosts.wiring import parse_tensor
+from fusedsl.ir.graph import Value
+from fusedsl.ir.numbers import NEXT_AFTER_ONE
+from fusedsl.ir.schema import FLOW_ROLES
+
+
+def values_at(graph: NodeGraph, sites: Collection[Site]) -> list[Value]:
+    """Those of these sites that lie in the graph, upstream first."""
+    ports = defaultdict(list)
+    for name, port in sorted(parse_tensor(name) for at, name in sites if at == graph.body.label):
+        ports[name].append(port)
+    nodes = graph.body.sorted_nodes() if ports else []
+    return [node.output(port) for node in nodes for port in ports.get(node.name, ())]
+
+
+def add_tap(graph: NodeGraph, value: Value, token: bytes, entry: Entry) -> str:
+    """Add a node that reports `value`, which works even where nothing can be fetched.
+
+    Its node's readers wait for the tap. Returns the tap's name if it must be run by name instead.
+    """
+    name = _name_for(graph, value, "tap")
+    tap = graph.field.add(name=name, op="PyFunc", input=[graph.reference(value)])
+    tap.attr["token"].s = token
+    write_attribute(tap.attr["Tin"], [value.dtype], "dtypes")
+    write_attribute(tap.attr["Tout"], [], "dtypes")
+    for reader in set(value.node.readers):
+        reader.origin.input.append(f"^{name}")
+    if isinstance(graph, FunctionGraph):
+        graph.function.signature.is_stateful = True
+        graph.function.signature.control_output.append(name)
+        graph.function.control_ret[name] = name
+        return ""
+    fetched = (parse_tensor(text)[0] for text in entry.fetches.values())
+    return name if value.node.name in fetched else ""
+
+
+def add_nudge(graph: NodeGraph, value: Value) -> None:
+    """Make the readers of a float get it changed in the last place."""
+    dtype, node, in_function = value.dtype, value.node, isinstance(graph, FunctionGraph)
+    if dtype not in NEXT_AFTER_ONE or node.schema.gives_reference or node.schema.role in FLOW_ROLES:
+        return
+    factor = graph.field.add(name=_name_for(graph, value, "factor"), op="Const")
+    if node.inputs or node.control_inputs:
+        factor.input.append(f"^{node.name}")  # puts it in the value's loop frame
+    write_attribute(factor.attr["dtype"], dtype, "dtype")
+    write_tensor(factor.attr["value"].tensor, [NEXT_AFTER_ONE[dtype]], dtype, ())
+    product = graph.field.add(name=_name_for(graph, value, "nudged"), op="Mul")
+    product.input[:] = (
+        graph.reference(value),
+        f"{factor.name}:output:0" if in_function else factor.name,
+    )
+    write_attribute(product.attr["T"], dtype, "dtype")
+    for reader in value.readers:
+        for index, operand in enumerate(reader.operands):
+            if operand is value:
+                reader.origin.input[index] = f"{product.name}:z:0" if in_function else product.name
+
+
+def _name_for(graph: NodeGraph, value: Value, what: str) -> str:
+    name = f"{value.node.name}/{what}_{value.port}"
+    while name in graph.body.nodes:
+        name += "_"
+    return name
