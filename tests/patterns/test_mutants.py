@@ -16,9 +16,9 @@ def wrongly_fused(rules, graph, feeds, fusion):
     wrong, tried, fused = [], 0, 0
     for mutant in mutants(graph, fusion.replaced):
         tried += 1
+        if not fusedsl.find(rules, mutant.graph, outputs=fusion.outputs):
+            continue  # `apply` would spend most of the test's time on saying why
         bare = fusedsl.apply(rules, mutant.graph, outputs=fusion.outputs)
-        if not bare.fusions:
-            continue
         try:
             expected = graphs.run(mutant.graph, feeds, fusion.outputs)
         except (ValueError, tf.errors.OpError):
