@@ -104,6 +104,20 @@ def test_branches_that_reuse_a_name_keep_their_own_nodes():
         assert_close(run(result, feeds), run(original, feeds))
 
 
+def test_the_stated_rank_of_a_loop_variable_does_not_pick_the_axis():
+    original = model(
+        """n = Constant<value = int64 {2}>()
+           y = Loop<body = b(int64 i, bool c, float[2, 3] a) => (bool d, float[] o) {
+               d = Identity(c)
+               s = Softmax(a)
+               o = Unsqueeze<axes = [0]>(s)
+           }>(n, , x)""",
+        "(float[2, 3] x) => (float[] y)",
+        opset=11,
+    )
+    assert_close(run(fusedsl.apply(NO_RULES, original, opset=14).model), run(original))
+
+
 @pytest.mark.parametrize(("own", "target"), [(13, 18), (17, 18), (17, 13), (17, 17)])
 def test_a_function_gets_the_models_opset(own, target):
     function = f"""<domain: "local", opset_import: ["": {own}]>

@@ -47,8 +47,11 @@ class Rewrite:
 
     @property
     def shape(self) -> Shape | None:
-        """Of the first operand."""
-        return self.node.operands[0].shape if self.node.operands else None
+        """Of the first operand. What a loop states of its variables may only hold at the start."""
+        if not self.node.operands:
+            return None
+        operand, body = self.node.operands[0], self.node.body
+        return body.inference.derived_shape(operand) if body.owner else operand.shape
 
     @property
     def rank(self) -> int:
