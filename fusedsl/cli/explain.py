@@ -10,6 +10,7 @@ from typing import Any
 from fusedsl.analysis.snapshot import Snapshot
 from fusedsl.cli.answers import print_json
 from fusedsl.cli.inputs import rules_and_model
+from fusedsl.cli.skips import PlacedRefusal
 from fusedsl.cli.summary import place
 from fusedsl.cli.terminal import Progress, say
 from fusedsl.diagnosing.explain import findings, missing_ops, nearest_attempt
@@ -25,7 +26,6 @@ from fusedsl.engine import (
 from fusedsl.errors import FuseError, and_more, plural
 from fusedsl.language.rules import Rule
 from fusedsl.matching.finder import CompiledRule
-from fusedsl.matching.refusals import Refusal
 from fusedsl.rewriting.results import Fusion
 
 _GROUPS_SHOWN = 2
@@ -36,8 +36,8 @@ _GROUPS_SHOWN_ALONE = 8
 class _Account:
     rule: Rule
     fusions: Sequence[Fusion]
-    misses: Sequence[tuple[Refusal, str | None]]
-    """Closest first, each with the label of its body."""
+    misses: Sequence[PlacedRefusal]
+    """Closest first."""
     missing_ops: Sequence[str]
 
 
@@ -74,18 +74,18 @@ def _account(
     compiled: CompiledRule, originals: Sequence[Snapshot], result: Run, *, alone: bool
 ) -> _Account:
     misses = [
-        (refusal, ledger.label)
+        PlacedRefusal(refusal, ledger.label)
         for original, ledger in zip(originals, result.ledgers, strict=True)
         for refusal in findings(compiled, original, ledger, alone=alone)
     ]
     fusions = [fusion for fusion in result.fusions if fusion.rule == compiled.rule.name]
     if alone and not fusions and not misses:
         misses = [
-            (refusal, ledger.label)
+            PlacedRefusal(refusal, ledger.label)
             for original, ledger in zip(originals, result.ledgers, strict=True)
             if (refusal := nearest_attempt(compiled, original))
         ]
-    misses.sort(key=lambda miss: -miss[0].closeness)
+    misses.sort(key=lambda miss: -miss.refusal.closeness)
     return _Account(compiled.rule, fusions, misses, missing_ops(compiled, originals))
 
 

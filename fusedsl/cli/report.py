@@ -19,9 +19,8 @@ _STYLE = Path(__file__).with_name("report.css")
 
 def page(run: Run, model_name: str) -> str:
     fusions, skips = defaultdict(list), like_skips(run)
-    for ledger in run.ledgers:
-        for applied in ledger.applied:
-            fusions[applied.fusion.rule].append(applied)
+    for applied in run.applied:
+        fusions[applied.fusion.rule].append(applied)
     figures = {
         "nodes before": run.nodes_before,
         "nodes after": run.nodes_after,

@@ -80,7 +80,7 @@ class Selection:
                 return outcome
             # Two fusions may share a node, but neither may remove what the other has matched.
             region = outcome.region
-            taken = [n for n in (*region.removed, *outcome.region.shared) if n in self._owners]
+            taken = [n for n in (*region.removed, *region.shared) if n in self._owners]
             taken += [node for node in region.removed if node in self._sharers]
             if not taken:
                 return outcome

@@ -39,19 +39,22 @@ class Sharing:
     @cached_property
     def shape_only(self) -> Collection[Node]:
         """What is computed from constants and shapes alone, and may stay."""
-        return shape_arithmetic(self._match) & self._may_stay
+        return self._shape_arithmetic & self._may_stay
+
+    @cached_property
+    def _shape_arithmetic(self) -> set[Node]:
+        return shape_arithmetic(self._match)
 
     @cached_property
     def _may_stay(self) -> set[Node]:
         match = self._match
         labelled = (match.bindings.tensor(term) for term in match.rule.shared)
         asked = set(postorder((value.source.node for value in labelled if value), self._inner))
-        shape_only = shape_arithmetic(match)
 
         def may_stay(node: Node, settled: set[Node]) -> bool:
             if (
                 node not in asked
-                and node not in shape_only
+                and node not in self._shape_arithmetic
                 and node.op not in node.body.dialect.cheap_ops
             ):
                 return False

@@ -55,9 +55,13 @@ class Recipe:
 FIRST_RECIPES = (Recipe(), Recipe((1, 5), 8), Recipe((0, 2), 8), Recipe((1, 2), 2))
 
 
+def _wide_reach(is_narrow: bool) -> float:
+    return _NARROW_REACH if is_narrow else 1000.0
+
+
 def variations(base: Recipe, constants: Iterable[float], *, is_narrow: bool) -> list[Recipe]:
     """Further feeds, once `base` is known to run. `constants` are those that the rules matched."""
-    reach = _NARROW_REACH if is_narrow else 1000.0
+    reach = _wide_reach(is_narrow)
     nearby = tuple(
         sorted({c for c in constants if abs(c) <= (reach if is_narrow else _LARGEST_NEARBY)})
     )
@@ -70,7 +74,7 @@ def variations(base: Recipe, constants: Iterable[float], *, is_narrow: bool) -> 
 
 def both_ends(base: Recipe, *, is_narrow: bool) -> list[Recipe]:
     """For inputs with too few elements to have large values of both signs at once."""
-    reach = _NARROW_REACH if is_narrow else 1000.0
+    reach = _wide_reach(is_narrow)
     return [replace(base, reach=reach, sign=sign, seed=2) for sign in (1, -1)]
 
 

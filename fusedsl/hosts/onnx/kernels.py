@@ -30,19 +30,27 @@ def _lacks(runtime: Any, rewrites: Iterable[Rewrite], opset: int) -> Iterator[st
         yield f"opset {opset}"
         return
     types = _kernel_types(runtime)
-    for rewrite in rewrites:
-        node, op = rewrite.node, rewrite.op
-        if op not in types or not defs.has(op, opset):
+    kinds = {
+        (
+            each.op,
+            each.node.schema.since,
+            each.node.operands[0].dtype if each.node.operands else None,
+        )
+        for each in rewrites
+        if each.op in types
+    }
+    for op, old_revision, dtype in kinds:
+        if not defs.has(op, opset):
             continue
         schema: Any = defs.get_schema(op, opset)
         if schema.has_function or schema.has_context_dependent_function:
             continue
-        revision, dtype = schema.since_version, node.operands[0].dtype if node.operands else None
+        revision = schema.since_version
         if revision not in types[op]:
             yield f"{op} for opset {opset}"
         elif dtype in DTYPE_NUMBERS and dtype != "float16":  # it computes that in float32
             name = f"tensor({TensorProto.DataType.Name(DTYPE_NUMBERS[dtype]).lower()})"
-            if name in types[op].get(node.schema.since, ()) and name not in types[op][revision]:
+            if name in types[op].get(old_revision, ()) and name not in types[op][revision]:
                 yield f"{dtype} {op} for opset {opset}"
 
 

@@ -38,17 +38,21 @@ class OnnxModel:
     def dialect(self) -> Dialect:
         return onnx_dialect(structure.opset_of(self.proto))
 
+    @property
+    def _folder(self) -> Path | None:
+        return self.path.parent if self.path else None
+
     def read(self, declared: Mapping[str, OpSchema]) -> OnnxProgram:
-        return OnnxProgram(self.proto, declared, self.path.parent if self.path else None)
+        return OnnxProgram(self.proto, declared, self._folder)
 
     def convert(self, opset: int) -> list[str]:
         from fusedsl.hosts.onnx.opsets import convert_opset
 
-        program = OnnxProgram(self.proto, {}, self.path.parent if self.path else None, whole=True)
+        program = OnnxProgram(self.proto, {}, self._folder, whole=True)
         return convert_opset(self.proto, program, opset)
 
     def warnings(self) -> list[str]:
-        paths = (self.path.parent / location for location in self._locations()) if self.path else ()
+        paths = (self._folder / location for location in self._locations()) if self._folder else ()
         return [
             f"the external data {path} is missing, so no rule can read the constants in it"
             for path in paths
