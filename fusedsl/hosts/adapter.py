@@ -47,6 +47,10 @@ class AdaptedGraph:
                 body.add_result(body.nodes[name].output(port))
         if body.dialect is tensorflow_dialect():
             body.inference = TensorFlowInference(nodes)
+        else:
+            from fusedsl.hosts.onnx.inference import OpsetInference
+
+            body.inference = OpsetInference()
         self.bodies = [body]
         self.names = set(body.nodes)
 

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 from fusedsl.errors import FuseError
 from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.facts import UNKNOWN, Facts, Shape
+from fusedsl.ir.knowledge import Effect, Known, Sizes, static_part
 from fusedsl.ir.order import postorder
 from fusedsl.ir.schema import OpSchema, Role
 
@@ -72,8 +73,21 @@ class Value:
         return self.node.body.inference.dtype(self)
 
     @property
+    def known(self) -> Known:
+        return self.node.body.inference.known(self.original)
+
+    @property
+    def effect(self) -> Effect | None:
+        """How its own node makes it, whichever value it may replace."""
+        return self.node.body.inference.known(self).effect
+
+    @property
+    def sizes(self) -> Sizes | None:
+        return self.known.shape
+
+    @property
     def shape(self) -> Shape | None:
-        return self.node.body.inference.shape(self.original)
+        return static_part(self.sizes)
 
     @property
     def facts(self) -> Facts:
@@ -328,37 +342,34 @@ class Host(Protocol):
         """Take note of edits that have just been made to the body."""
 
 
-class Inference:
-    """Works out facts. This one knows only what is stated; a host may give a body a better one."""
+class Inference(Protocol):
+    """Works out facts. Asking one question never changes the answer to another."""
 
-    def dtype(self, value: Value) -> str | None:
-        return value.stated.dtype
+    def dtype(self, value: Value) -> str | None: ...
 
-    def shape(self, value: Value) -> Shape | None:
-        return value.stated.shape
+    def known(self, value: Value) -> Known:
+        """By the quick means. A new value gives what follows from its own node."""
 
-    def thorough_shape(self, value: Value) -> Shape | None:
-        """The shape by all means, however slow. Asking never changes what `shape` answers."""
-        return self.shape(value)
+    def thorough_sizes(self, value: Value) -> Sizes | None:
+        """By all means, however slow."""
 
-    def derived_shape(self, value: Value) -> Shape | None:
-        """What follows from the body's inputs alone, whatever the file notes of inner values."""
-        return self.shape(value)
+    def derived_sizes(self, value: Value) -> Sizes | None:
+        """What follows from the model's inputs alone, whatever the file notes of inner values."""
 
     def advice(self, value: Value) -> str:
         """What the user could do to make more known about `value`, if anything."""
-        return ""
 
 
 class Body:
     """A main graph, a function, a branch or the body of a loop."""
+
+    inference: Inference
 
     def __init__(self, label: str | None, dialect: Dialect, host: Host) -> None:
         self.label = label
         """What users call it. A main graph has no label."""
         self.dialect = dialect
         self.host = host
-        self.inference = Inference()
         self.nodes: dict[str, Node] = {}
         """By name, in the order of the file."""
         self.parameters: list[Value] = []

@@ -53,14 +53,20 @@ def unpack(data: bytes, dtype: str) -> tuple[Any, ...] | None:
     return None if rest else struct.unpack(f"<{count}{code}", data)
 
 
-def rounded(value: float, dtype: str) -> float | None:
-    """`value` in a float dtype, or None if it would become zero or infinite."""
+def stored_as(value: float, dtype: str) -> float:
+    """`value` after a cast to a float dtype."""
     try:
         (result,) = unpack(pack([float(value)], dtype), dtype) or ()
     except OverflowError:
-        return None
+        return math.copysign(math.inf, value)
+    return float(result)
+
+
+def rounded(value: float, dtype: str) -> float | None:
+    """`value` in a float dtype, or None if it would become zero or infinite."""
+    result = stored_as(value, dtype)
     lost = (result == 0) != (value == 0) or math.isinf(result) != math.isinf(value)
-    return None if lost else float(result)
+    return None if lost else result
 
 
 def converted(value: Any, dtype: str) -> Any:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fusedsl.ir.graph import Value
+from fusedsl.ir.knowledge import static_part
 from fusedsl.language.terms import (
     TENSOR,
     Blank,
@@ -125,7 +126,7 @@ class Bindings:
             return tensor.dtype or Unknown(f"the dtype of {tensor.label} is not known", tensor)
         shape = tensor.shape
         if thorough and (shape is None or (name == "shape" and None in shape)):
-            shape = tensor.node.body.inference.thorough_shape(tensor.original)
+            shape = static_part(tensor.node.body.inference.thorough_sizes(tensor.original))
         if shape is None:
             return Unknown(f"the {name} of {tensor.label} is not known", tensor)
         if name == "rank":

@@ -12,6 +12,7 @@ from functools import cached_property
 
 from fusedsl.ir.facts import is_static
 from fusedsl.ir.graph import BuiltNode, Node
+from fusedsl.ir.knowledge import static_part
 from fusedsl.ir.order import postorder
 from fusedsl.ir.schema import Role
 from fusedsl.matching.match import Match
@@ -107,7 +108,7 @@ def known_answer(node: Node) -> int | tuple[int, ...] | None:
     operand = node.operands[0]
     if isinstance(operand.original.node, BuiltNode):
         return None
-    shape = node.body.inference.derived_shape(operand.original)
+    shape = static_part(node.body.inference.derived_sizes(operand.original))
     if shape is None or node.result.dtype is None:
         return None
     if node.op == "Rank":

@@ -1,7 +1,7 @@
 """ONNX's attributes, tensors and types, to and from plain Python values."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from fusedsl.hosts.onnx.external import read_data
 from fusedsl.ir import numbers
 from fusedsl.ir.facts import Facts
 from fusedsl.ir.graph import Node
+from fusedsl.ir.knowledge import Sizes
 
 DTYPE_ATTRIBUTES = {"to", "dtype", "stash_type", "output_dtype", "output_datatype"}
 """Integers in the file, which rules write as dtypes."""
@@ -47,6 +48,8 @@ def read_attribute(attribute: Any, *, is_standard: bool) -> Any:
 
 
 def make_attribute(name: str, value: Any, type_: str) -> Any:
+    if isinstance(value, bytes):
+        return AttributeProto.FromString(value)
     if type_ == "dtype":
         value = DTYPE_NUMBERS[value]
     kind = {"dtype": "INT", "bool": "INT"}.get(type_, type_.upper())
@@ -117,8 +120,16 @@ def read_tensor(tensor: Any, folder: Path | None) -> Sequence[Any] | None:
 
 
 def value_facts(info: Any) -> Facts:
-    tensor = info.type.tensor_type
-    if not tensor.HasField("shape"):
-        return Facts(DTYPE_NAMES.get(tensor.elem_type))
-    sizes = [dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim]
-    return Facts(DTYPE_NAMES.get(tensor.elem_type), tuple([None if s < 0 else s for s in sizes]))
+    return Facts(DTYPE_NAMES.get(info.type.tensor_type.elem_type), named_shape(info.type, {}))
+
+
+def named_shape(type_: Any, sizes: Mapping[str, Any]) -> Sizes | None:
+    """Of a TypeProto. A name that is not among `sizes` says nothing."""
+    if not type_.tensor_type.HasField("shape"):
+        return None
+    return tuple(
+        dim.dim_value
+        if dim.HasField("dim_value") and dim.dim_value >= 0
+        else sizes.get(dim.dim_param)
+        for dim in type_.tensor_type.shape.dim
+    )

@@ -1,29 +1,47 @@
-"""Dtypes and shapes in an ONNX model, from ONNX's own shape inference."""
+"""What ONNX adds to inference: its table, named sizes, and the file's notes where that has a gap."""
 
-import math
-from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from onnx import FunctionProto, TypeProto, defs, helper, shape_inference
+from onnx import FunctionProto, shape_inference
 
+from fusedsl.analysis.inference.engine import TableInference
+from fusedsl.analysis.inference.transfer import Transfer
 from fusedsl.hosts.onnx import structure
-from fusedsl.hosts.onnx.attributes import DTYPE_NUMBERS, make_tensor, value_facts
+from fusedsl.hosts.onnx.attributes import named_shape, value_facts
 from fusedsl.hosts.onnx.dtypes import implied_dtypes
-from fusedsl.hosts.onnx.nodes import make_node
-from fusedsl.ir.facts import UNKNOWN, Facts, Shape, agree, is_static
-from fusedsl.ir.graph import Body, BuiltNode, Inference, Node, Value
-from fusedsl.ir.order import postorder
+from fusedsl.hosts.onnx.sizes import TABLE, by_the_standard, fill_value
+from fusedsl.ir.facts import UNKNOWN, Facts, agree, is_static
+from fusedsl.ir.graph import Body, BuiltNode, Node, Value
+from fusedsl.ir.knowledge import Sizes
+from fusedsl.ir.sizes import Size
 
-_SMALL = 64
-_ROUNDING_OPS = ("Resize", "Upsample")
+_NO_NAMES = {"none", "unk", "unknown", "dynamic", "dyn", "any", "null", "dynamicdimension"}
+"""What tools write for a size that they know nothing about."""
 
 Infos = Mapping[Body, Mapping[str, Any]]
 """The ValueInfos of each body, by name."""
 
 
-class OnnxInference(Inference):
+class OpsetInference(TableInference):
+    """For any graph of ONNX's ops."""
+
+    def __init__(self) -> None:
+        super().__init__(TABLE)
+
+    def transfer_of(self, node: Node) -> Transfer | None:
+        if node.barrier or not node.schema.since:
+            return None
+        if node.schema.since < 7 and "broadcast" in node.attributes:
+            return by_the_standard  # it does not broadcast as NumPy does
+        return TABLE.get(node.op, by_the_standard)
+
+    def noted_dtype(self, value: Value) -> str | None:
+        return fill_value(value.node)[1] if value.node.op == "ConstantOfShape" else None
+
+
+class OnnxInference(OpsetInference):
     """Serves all the bodies of one model, whose proto must not change meanwhile.
 
     Tools that edit a model often leave its notes on inner values (`value_info`) stale. So the notes
@@ -31,77 +49,62 @@ class OnnxInference(Inference):
     """
 
     def __init__(self, model: Any, protos: Mapping[Body, Any]) -> None:
+        """The main graph comes first in `protos`."""
+        super().__init__()
         self._model, self._protos = model, protos
         self._nodes = {body: list(body.nodes.values()) for body in protos}
-        self._facts: dict[Value, Facts] = {}
+        main, infos = next(iter(protos)), {info.name: info for info in model.graph.input}
+        self._inputs = {value: infos[value.name] for value in main.parameters}
+        self._named: dict[str, Size] = {}
+        for value, info in self._inputs.items():
+            for axis, dim in enumerate(info.type.tensor_type.shape.dim):
+                if _is_a_name(dim.dim_param) and dim.dim_param not in self._named:
+                    self._named[dim.dim_param] = self.symbol(value, axis, dim.dim_param)
 
-    def dtype(self, value: Value) -> str | None:
+    def given_shape(self, value: Value) -> Sizes | None:
+        info = self._inputs.get(value)
+        return None if info is None else named_shape(info.type, self._named)
+
+    def noted_shape(self, value: Value) -> Sizes | None:
+        if value in self._inputs:
+            return self.given_shape(value)
+        if isinstance(value.node, BuiltNode):
+            return value.stated.shape
+        info = self._info(self._noted, value)
+        # In a function or a loop, a name may stand for another length at each call.
+        names = {} if value.node.body.label else self._named
+        return None if info is None else named_shape(info.type, names)
+
+    def noted_dtype(self, value: Value) -> str | None:
         return (
-            self._derived_facts(value).dtype
+            _facts_of(self._inputs.get(value)).dtype
+            or super().noted_dtype(value)
+            or _facts_of(self._info(self._derived_infos, value)).dtype
             or _facts_of(self._info(self._noted, value)).dtype
             or self._implied.get(value)
         )
 
-    def shape(self, value: Value) -> Shape | None:
-        return self._derived_facts(value).shape
-
-    def thorough_shape(self, value: Value) -> Shape | None:
-        noted = _facts_of(self._info(self._noted, value)).shape
-        return self.shape(value) if noted is None else noted
-
-    def derived_shape(self, value: Value) -> Shape | None:
-        return None if value.node in self._doubtful else self.shape(value)
-
-    @cached_property
-    def _doubtful(self) -> set[Node]:
-        """Nodes at or behind a place where inference and a real run may give different sizes."""
-        found = [
-            node
-            for body, nodes in self._nodes.items()
-            for node in nodes
-            if node.op in _ROUNDING_OPS
-            or node.bodies
-            or (body.label and node.implicit and not node.is_constant)
-            or ("Pool" in node.op and node.attributes.get("ceil_mode"))
-        ]
-        readers = defaultdict(list)
-        for node in (node for nodes in self._nodes.values() for node in nodes):
-            for value in node.operands:
-                readers[value.original.node].append(node)
-        return set(postorder(found, readers.__getitem__))
-
     def value_info(self, value: Value) -> Any:
         """None if nothing is known."""
-        is_complete = is_static(self.shape(value))
-        return self._info(self._derived if is_complete else self._noted, value)
-
-    def _derived_facts(self, value: Value) -> Facts:
-        if value not in self._facts:
-            node = value.node
-            if node.is_constant:
-                return value.stated
-            if isinstance(node, BuiltNode):
-                self._infer_built(node)
-            else:
-                self._facts[value] = _facts_of(self._info(self._derived, value))
-        return self._facts.get(value, UNKNOWN)
+        derived = self._info(self._derived_infos, value)
+        return derived if is_static(_facts_of(derived).shape) else self._info(self._noted, value)
 
     def _info(self, infos: Infos, value: Value) -> Any:
         return infos.get(value.node.body, {}).get(value.name)
 
     @cached_property
-    def _derived(self) -> Infos:
+    def _derived_infos(self) -> Infos:
         return self._infer(with_notes=False)
 
     @cached_property
     def _noted(self) -> Infos:
         notes = [
-            (self._derived[body].get(note.name), note)
+            (self._derived_infos[body].get(note.name), note)
             for body, proto in self._protos.items()
             for note in _notes(proto)
         ]
         if not notes or not all(agree(_facts_of(ours), value_facts(note)) for ours, note in notes):
-            return self._derived
+            return self._derived_infos
         return self._infer(with_notes=True)
 
     @cached_property
@@ -140,21 +143,9 @@ class OnnxInference(Inference):
             body: _by_name(results.get(id(proto), proto)) for body, proto in self._protos.items()
         }
 
-    def _infer_built(self, start: Node) -> None:
-        """New nodes are not in the proto, so they go through ONNX's inference one at a time."""
 
-        def unvisited(node: Node) -> list[Node]:
-            sources = (value.original for value in node.operands)
-            return [
-                v.node for v in sources if isinstance(v.node, BuiltNode) and v not in self._facts
-            ]
-
-        for node in postorder([start], unvisited):
-            assert isinstance(node, BuiltNode)
-            shapes = {} if node.is_constant or node.schema.declared else _result_shapes(node)
-            for value in node.outputs:
-                stated = value.stated
-                self._facts[value] = Facts(stated.dtype, shapes.get(value, stated.shape))
+def _is_a_name(text: Any) -> bool:
+    return isinstance(text, str) and any(map(str.isalpha, text)) and text.lower() not in _NO_NAMES
 
 
 def _facts_of(info: Any) -> Facts:
@@ -169,30 +160,3 @@ def _by_name(proto: Any) -> dict[str, Any]:
     if isinstance(proto, FunctionProto):
         return {info.name: info for info in proto.value_info}
     return {info.name: info for info in (*proto.value_info, *proto.output, *proto.input)}
-
-
-def _result_shapes(node: BuiltNode) -> dict[Value, Shape | None]:
-    names = {value: f"v{index}" for index, value in enumerate([*node.operands, *node.outputs])}
-    types, constants = {}, {}
-    for value in node.operands:
-        dtype, shape = value.facts
-        known = dtype in DTYPE_NUMBERS
-        types[names[value]] = (
-            helper.make_tensor_type_proto(DTYPE_NUMBERS[dtype or ""], shape)
-            if known
-            else TypeProto()
-        )
-        is_small = is_static(shape) and math.prod(size or 0 for size in shape or ()) <= _SMALL
-        if is_small and (elements := value.node.elements) is not None:
-            constants[names[value]] = make_tensor(elements, value.facts)
-    try:
-        schema = defs.get_schema(node.op, node.body.dialect.opset)
-        proto = make_node(node, names.__getitem__)
-        found = shape_inference.infer_node_outputs(schema, proto, types, constants)
-    except Exception:  # too little is known of its operands
-        return {}
-    return {
-        value: value_facts(helper.make_value_info("", found[names[value]])).shape
-        for value in node.outputs
-        if names[value] in found
-    }

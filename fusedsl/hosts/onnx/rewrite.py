@@ -10,6 +10,7 @@ from fusedsl.hosts.onnx.attributes import make_tensor, read_attribute
 from fusedsl.hosts.onnx.schemas import installed_schema
 from fusedsl.ir.facts import Facts, Shape
 from fusedsl.ir.graph import Node
+from fusedsl.ir.knowledge import static_part
 from fusedsl.ir.names import fresh_name
 from fusedsl.ir.schema import OpSchema, is_private
 
@@ -51,7 +52,9 @@ class Rewrite:
         if not self.node.operands:
             return None
         operand, body = self.node.operands[0], self.node.body
-        return body.inference.derived_shape(operand) if body.owner else operand.shape
+        if body.owner:
+            return static_part(body.inference.derived_sizes(operand.original))
+        return operand.shape
 
     @property
     def rank(self) -> int:

@@ -1,80 +1,59 @@
-"""Dtypes and shapes in the TensorFlow dialect."""
+"""What TensorFlow adds to inference: its table, and its own inference where that has a gap."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from importlib.util import find_spec
 
-from fusedsl.hosts.tensorflow.knowledge import both
-from fusedsl.hosts.tensorflow.walk import ShapeWalk
+from fusedsl.analysis.inference.engine import TableInference
+from fusedsl.analysis.inference.transfer import Transfer, both
+from fusedsl.analysis.inference.walk import Walk
+from fusedsl.hosts.tensorflow.sizes import TABLE
 from fusedsl.ir.facts import Shape
-from fusedsl.ir.graph import Inference, Node, Value
+from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.knowledge import Sizes
 
 _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 """An assignment can give one another shape than it declares."""
 
 
-class TensorFlowInference(Inference):
-    """Three walks that differ in what they take on trust. None sees what another has found."""
-
+class TensorFlowInference(TableInference):
     def __init__(self, nodes: Sequence[Node]) -> None:
         """`nodes` are those of the file. They may since have been removed from their body."""
+        super().__init__(TABLE)
         self._nodes = nodes
-        self._dtypes: dict[Value, str | None] = {}
-        self._quick = ShapeWalk(lambda value: value.stated.shape)
-        self._derived = ShapeWalk(
-            lambda value: None if value.node.inputs else value.stated.shape, _VARIABLES
-        )
-        self._thorough = ShapeWalk(lambda v: both(v.stated.shape, self._from_tensorflow.get(v)))
 
-    def shape(self, value: Value) -> Shape | None:
-        return self._quick.shape(value)
-
-    def derived_shape(self, value: Value) -> Shape | None:
-        return self._derived.shape(value)
-
-    def thorough_shape(self, value: Value) -> Shape | None:
-        can_learn_more = self._quick.has_gap(value) and _has_tensorflow()
-        return (self._thorough if can_learn_more else self._quick).shape(value)
+    def thorough_sizes(self, value: Value) -> Sizes | None:
+        if self._thorough.has_gap(value) and _has_tensorflow():
+            return self._with_tensorflow.known(value).shape
+        return super().thorough_sizes(value)
 
     def advice(self, value: Value) -> str:
-        if self._quick.has_gap(value) and not _has_tensorflow():
+        if self._thorough.has_gap(value) and not _has_tensorflow():
             return "TensorFlow may be able to tell: install the `tensorflow` extra of fusedsl"
         return ""
 
+    def transfer_of(self, node: Node) -> Transfer | None:
+        return TABLE[node.op] if node.op == "Placeholder" else super().transfer_of(node)
+
+    def sure_transfer_of(self, node: Node) -> Transfer | None:
+        return None if node.op in _VARIABLES else self.transfer_of(node)
+
+    def given_shape(self, value: Value) -> Sizes | None:
+        return None if value.node.op in _VARIABLES else super().given_shape(value)
+
+    def noted_dtype(self, value: Value) -> str | None:
+        return self._read_as.get(value)
+
     @cached_property
-    def _from_tensorflow(self) -> Mapping[Value, Shape | None]:
+    def _with_tensorflow(self) -> Walk:
         from fusedsl.hosts.tensorflow.sketch import infer_shapes
 
-        return infer_shapes(self._nodes)
+        found: Mapping[Value, Shape | None] = infer_shapes(self._nodes)
 
-    def dtype(self, value: Value) -> str | None:
-        if value not in self._dtypes:
-            self._dtypes[value] = self._own_dtype(value) or self._read_as.get(value)
-        return self._dtypes[value]
+        def note(value: Value) -> Sizes | None:
+            return both(found.get(value), value.stated.shape)
 
-    def _own_dtype(self, value: Value) -> str | None:
-        """As stated, or as an attribute says, or else that of an operand of the same type."""
-        trail: dict[Value, None] = {}
-        dtype = None
-        while value not in trail and not (dtype := value.stated.dtype):
-            trail[value] = None
-            node = value.node
-            ports = node.schema.result_ports(node.attributes) or ()
-            if value.port >= len(ports):
-                break
-            variable, dtype = ports[value.port].type_variable, ports[value.port].dtype or None
-            if not variable or variable in node.attributes:
-                break
-            operands = zip(node.inputs, node.schema.operand_ports(len(node.inputs)), strict=False)
-            source = next((v for v, port in operands if port.type_variable == variable), None)
-            if source is None:
-                break
-            value = source.original
-            if dtype := self._dtypes.get(value):
-                break
-        if dtype:
-            self._dtypes.update(dict.fromkeys(trail, dtype))
-        return dtype
+        return Walk(self.transfer_of, note, self.symbol, prefers_notes=True)
 
     @cached_property
     def _read_as(self) -> dict[Value, str]:

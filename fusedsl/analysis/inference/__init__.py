@@ -1,0 +1,1 @@
+"""Dtypes, symbolic sizes and small contents. Each dialect brings a table of its ops."""

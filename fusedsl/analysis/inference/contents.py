@@ -1,0 +1,153 @@
+"""The elements of small tensors, such as shapes and scalars, worked out from an op's effect."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+from fusedsl.ir import sizes
+from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.knowledge import Elementwise, Filled, Joined, Known, Repeated, Reshaped, Sliced
+from fusedsl.ir.numbers import FLOATS, INTEGERS, converted, stored_as
+from fusedsl.ir.sizes import Polynomial
+
+MOST_VALUES = 64
+_MOST_FLOATS = 4
+"""Longer vectors of floats are weights, which are not worth decoding."""
+_HOLD_A_SIZE = ("int32", "int64", "float32", "float64")
+
+
+def of_constant(node: Node) -> Known:
+    dtype, shape = node.result.stated
+    if shape is None or None in shape:
+        return Known(shape)
+    most = _MOST_FLOATS if dtype in FLOATS else MOST_VALUES if dtype in (*INTEGERS, "bool") else -1
+    elements = node.elements if math.prod(size or 0 for size in shape) <= most else None
+    return Known(shape, None if elements is None else tuple(elements))
+
+
+def of_result(value: Value, known: Known, operands: Sequence[Known]) -> tuple[Any, ...] | None:
+    effect, shape = known.effect, known.shape
+    if type(effect) is Reshaped:
+        return operands[0].values
+    if type(effect) is not Filled and all(each.values is None for each in operands):
+        return None
+    if shape is None or any(type(size) is not int for size in shape):
+        return None
+    count = math.prod(shape)
+    if count > MOST_VALUES:
+        return None
+    match effect:
+        case Filled(element):
+            return (_stored(element, value.dtype),) * count
+        case Repeated(operand):
+            return _spread(operands[operand], count)
+        case Sliced(((int(start), int(stop)),), operand) if values := operands[operand].values:
+            return values[start:stop]
+        case Joined(0, parts) if len(shape) == 1:
+            pieces = [p.values or (None,) * math.prod(p.shape or ()) for p in operands[:parts]]
+            return tuple(element for piece in pieces for element in piece)
+        case Elementwise(function):
+            return _elementwise(function, operands, count, value.dtype)
+    return None
+
+
+def _spread(operand: Known, count: int) -> tuple[Any, ...] | None:
+    """Its elements, if they line up with those of a result that has `count`."""
+    values = operand.values
+    if values is None or len(values) == count:
+        return values
+    return values * count if len(values) == 1 else None
+
+
+def _elementwise(
+    function: str, operands: Sequence[Known], count: int, dtype: str | None
+) -> tuple[Any, ...] | None:
+    columns = [_spread(each, count) for each in (operands[:1] if function == "cast" else operands)]
+    rows = zip(*(column or (None,) * count for column in columns), strict=True)
+    values = tuple(_stored(_apply(function, row, dtype), dtype) for row in rows)
+    return None if values and all(value is None for value in values) else values
+
+
+def _apply(function: str, arguments: Sequence[Any], dtype: str | None) -> Any:
+    if function == "where":
+        condition, yes, no = arguments
+        return None if condition is None else yes if condition else no
+    if None in arguments:
+        return None
+    if function == "cast":
+        return arguments[0]
+    is_symbolic = Polynomial in map(type, arguments)
+    if is_symbolic and (dtype in FLOATS or float in map(type, arguments)):
+        return None
+    table = _ON_SIZES if is_symbolic or dtype in INTEGERS else _ON_NUMBERS
+    try:
+        if len(arguments) == 1:
+            return table[function](*arguments)
+        return reduce(table[function], arguments)
+    except (ArithmeticError, KeyError, TypeError, ValueError):
+        return None
+
+
+def _stored(element: Any, dtype: str | None) -> Any:
+    """What a tensor of this dtype holds for it. None if that would overflow, or is not sure."""
+    if element is None or dtype is None:
+        return None
+    if type(element) is Polynomial:
+        return element if dtype in _HOLD_A_SIZE else None
+    if dtype in FLOATS:
+        return stored_as(element, dtype)
+    if dtype == "bool":
+        return bool(element)
+    return converted(int(element), dtype) if math.isfinite(element) else None
+
+
+def _truncated_quotient(a: Any, b: Any) -> Any:
+    return a // b if sizes.is_at_most(0, a) and sizes.is_at_most(0, b) else None
+
+
+def _negated(answer: bool | None) -> bool | None:
+    return None if answer is None else not answer
+
+
+_ON_BOTH: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "square": lambda a: a * a,
+}
+_ON_SIZES: dict[str, Callable[..., Any]] = _ON_BOTH | {
+    "divide": _truncated_quotient,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "minimum": sizes.minimum,
+    "maximum": sizes.maximum,
+    "absolute": lambda a: sizes.maximum(a, -a),
+    "equal": sizes.are_equal,
+    "less": sizes.is_less,
+    "greater": lambda a, b: sizes.is_less(b, a),
+    "less_equal": lambda a, b: _negated(sizes.is_less(b, a)),
+    "greater_equal": lambda a, b: _negated(sizes.is_less(a, b)),
+}
+_ON_NUMBERS: dict[str, Callable[..., Any]] = _ON_BOTH | {
+    "divide": operator.truediv,
+    "reciprocal": lambda a: 1 / a,
+    "power": math.pow,
+    "sqrt": math.sqrt,
+    "rsqrt": lambda a: 1 / math.sqrt(a),
+    "exp": math.exp,
+    "log": math.log,
+    "floor": math.floor,
+    "ceil": math.ceil,
+    "absolute": abs,
+    "equal": operator.eq,
+    "less": operator.lt,
+    "greater": operator.gt,
+    "less_equal": operator.le,
+    "greater_equal": operator.ge,
+    "logical_not": operator.not_,
+    "logical_and": operator.and_,
+    "logical_or": operator.or_,
+}

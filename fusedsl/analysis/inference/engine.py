@@ -1,0 +1,94 @@
+"""Inference for the bodies of one model. A host adds what only its format can tell."""
+
+from collections.abc import Mapping
+
+from fusedsl.analysis.inference.transfer import Transfer
+from fusedsl.analysis.inference.walk import Walk
+from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.knowledge import Known, Sizes
+from fusedsl.ir.sizes import Size, Symbol, of_atom
+
+
+class TableInference:
+    """Three walks that differ in what they take on trust. None sees what another has found."""
+
+    def __init__(self, table: Mapping[str, Transfer]) -> None:
+        self._table = table
+        self._dtypes: dict[Value, str | None] = {}
+        self._symbols: dict[tuple[Value, int], Size] = {}
+        self._quick = Walk(self.transfer_of, self.noted_shape, self.symbol)
+        self._thorough = Walk(self.transfer_of, self.noted_shape, self.symbol, prefers_notes=True)
+        self._derived = Walk(self.sure_transfer_of, self.given_shape, self.symbol)
+
+    def known(self, value: Value) -> Known:
+        return self._quick.known(value)
+
+    def thorough_sizes(self, value: Value) -> Sizes | None:
+        return self._thorough.known(value).shape
+
+    def derived_sizes(self, value: Value) -> Sizes | None:
+        return self._derived.known(value).shape
+
+    def advice(self, value: Value) -> str:
+        return ""
+
+    def symbol(self, value: Value, axis: int, name: str = "") -> Size:
+        if (value, axis) not in self._symbols:
+            symbol = Symbol(name or f"shape({value.label})[{axis}]", value, axis)
+            self._symbols[value, axis] = of_atom(symbol)
+        return self._symbols[value, axis]
+
+    def dtype(self, value: Value) -> str | None:
+        """As stated, or as an attribute says, or else that of an operand of the same type."""
+        if value in self._dtypes:
+            return self._dtypes[value]
+        trail: dict[Value, None] = {}
+        dtype: str | Value | None = value
+        while isinstance(dtype, Value) and dtype not in trail:
+            trail[dtype] = None
+            dtype = self._dtypes[dtype] if dtype in self._dtypes else _dtype_or_source(dtype)
+        found = dtype if isinstance(dtype, str) else None
+        for each in reversed(trail):
+            found = self._dtypes[each] = found or self.noted_dtype(each)
+        return found
+
+    # What a host may know better
+
+    def transfer_of(self, node: Node) -> Transfer | None:
+        """What is fed need only fit the stated shape, and nothing follows about its values."""
+        return None if node.barrier or node.schema.declared else self._table.get(node.op)
+
+    def sure_transfer_of(self, node: Node) -> Transfer | None:
+        """None too for an op whose result may not have the shape that it declares."""
+        return self.transfer_of(node)
+
+    def given_shape(self, value: Value) -> Sizes | None:
+        """Of an input of the model."""
+        return None if value.node.inputs else value.stated.shape
+
+    def noted_shape(self, value: Value) -> Sizes | None:
+        """What the file says of any value."""
+        return value.stated.shape
+
+    def noted_dtype(self, value: Value) -> str | None:
+        """Asked where the ops upstream do not tell."""
+        return None
+
+
+def _dtype_or_source(value: Value) -> str | Value | None:
+    if value.stated.dtype:
+        return value.stated.dtype
+    node, schema = value.node, value.node.schema
+    ports = schema.result_ports(node.attributes)
+    if ports is None and len(schema.outputs) == 1 and not schema.outputs[0].mixed:
+        port = schema.outputs[0]
+    elif ports and value.port < len(ports):
+        port = ports[value.port]
+    else:
+        return None
+    if not port.type_variable or port.type_variable in node.attributes:
+        return port.dtype or None
+    operands = zip(node.inputs, schema.operand_ports(len(node.inputs)), strict=False)
+    alike = (v for v, each in operands if v and each.type_variable == port.type_variable)
+    source = next(alike, None)
+    return source.original if source else port.dtype or None

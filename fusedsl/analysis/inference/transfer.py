@@ -1,0 +1,336 @@
+"""What the dialects' tables are made of: how each kind of op turns facts into facts.
+
+A function here may say too little, but never something false. It raises wherever it needs
+something that is unknown, and the walk then knows nothing of that node.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+from fusedsl.analysis.inference.contents import MOST_VALUES
+from fusedsl.ir import sizes
+from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.knowledge import (
+    Elementwise,
+    Joined,
+    Known,
+    Permuted,
+    Repeated,
+    Reshaped,
+    Sizes,
+    Sliced,
+)
+from fusedsl.ir.sizes import Size, is_at_most, maximum, minimum
+
+_OPEN_END = 2**31 - 1
+"""Exporters write "to the end" as this, or more. No axis is taken to be longer."""
+
+
+class Call(NamedTuple):
+    node: Node
+    inputs: Sequence[Known]
+    symbol: Callable[[Value, int], Size]
+    """The unknown length of an axis, for where not even the file's notes are to be believed."""
+
+    def attribute(self, name: str) -> Any:
+        return self.node.attribute(name)
+
+    def has_operand(self, index: int) -> bool:
+        return any(self.node.inputs[index : index + 1])
+
+    def count(self, name: str) -> int:
+        """A number of outputs, bounded so that a damaged file cannot exhaust the memory."""
+        return min(int(self.attribute(name)), 100_000)
+
+
+Transfer = Callable[[Call], Known | list[Known]]
+
+
+class Table(dict[str, Transfer]):
+    def of(self, ops: str) -> Callable[[Transfer], Transfer]:
+        def register(function: Transfer) -> Transfer:
+            self.update(dict.fromkeys(ops.split(), function))
+            return function
+
+        return register
+
+    def add_elementwise(self, functions: dict[str, str]) -> None:
+        """For each function, the ops that apply it."""
+        for function, ops in functions.items():
+            self.of(ops)(elementwise(function))
+
+
+# Reading what is known
+
+SCALAR = Known(())
+RESHAPED = Reshaped()
+
+
+def vector(values: Sequence[Any]) -> Known:
+    return Known((len(values),), tuple(values) if len(values) <= MOST_VALUES else None)
+
+
+def scalar(value: Any) -> Known:
+    return Known((), (value,))
+
+
+def shape_of(known: Known) -> Sizes:
+    """Raises unless the rank is known."""
+    if known.shape is None:
+        raise ValueError
+    return known.shape
+
+
+def elements(known: Known) -> tuple[Any, ...]:
+    """None for each that is unknown. Raises if even their number is."""
+    if known.values is not None:
+        return known.values
+    count = sizes.product(shape_of(known))
+    if not isinstance(count, int) or count > MOST_VALUES:
+        raise ValueError
+    return (None,) * count
+
+
+def integers(known: Known) -> list[int]:
+    """Raises unless all elements are numbers."""
+    return [int(value) for value in elements(known)]
+
+
+def product(factors: Sequence[Any]) -> Size | None:
+    return None if None in factors else sizes.product(factors)
+
+
+# Combining shapes
+
+
+def put(shape: Sequence[Any], axis: int, *new: Any) -> Sizes:
+    """`shape` with one axis replaced by any number of others."""
+    axis = range(len(shape))[axis]
+    return (*shape[:axis], *new, *shape[axis + 1 :])
+
+
+def insert(shape: Sequence[Any], axis: int, size: Any) -> Sizes:
+    axis = range(len(shape) + 1)[axis]
+    return (*shape[:axis], size, *shape[axis:])
+
+
+def both(first: Sizes | None, second: Sizes | None) -> Sizes | None:
+    """Two descriptions of one shape. Numbers say the most. If they clash, the first stands."""
+    if first is None or second is None or first == second:
+        return second if first is None else first
+    if clash(first, second):
+        return first
+    pairs = zip(first, second, strict=True)
+    return tuple(b if a is None or type(b) is int else a for a, b in pairs)
+
+
+def clash(first: Sizes, second: Sizes) -> bool:
+    pairs = zip(first, second, strict=False)
+    return len(first) != len(second) or any(type(a) is type(b) is int and a != b for a, b in pairs)
+
+
+def common(first: Any, second: Any) -> Any:
+    """What two sequences of sizes or values agree on."""
+    if first is None or second is None or len(first) != len(second):
+        return None
+    return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
+
+
+def either(first: Known, second: Known) -> Known:
+    """What holds of a tensor that is one or the other."""
+    written = [each.element for each in (first, second) if each.element != "unwritten"]
+    element: Any = common(written[0], written[-1]) if written else "unwritten"
+    shape = common(first.shape, second.shape)
+    values = None if shape is None else common(first.values, second.values)
+    return Known(shape, values, element=element)
+
+
+def broadcast(first: Sizes | None, second: Sizes | None) -> Sizes | None:
+    if first is None or second is None:
+        return None
+    if first == second or not second:
+        return first
+    if not first:
+        return second
+    rank = max(len(first), len(second))
+    padded = ((1,) * (rank - len(shape)) + shape for shape in (first, second))
+    return tuple([_broadcast_size(a, b) for a, b in zip(*padded, strict=True)])
+
+
+def _broadcast_size(a: Any, b: Any) -> Any:
+    if a is None or b is None:
+        return next((size for size in (a, b) if type(size) is int and size != 1), None)
+    return sizes.broadcast(a, b)
+
+
+# Kinds of ops
+
+
+def same(call: Call) -> Known:
+    """The first operand itself, though perhaps in another frame or on another branch."""
+    return call.inputs[0]._replace(effect=None)
+
+
+def same_shape(call: Call) -> Known:
+    return Known(call.inputs[0].shape)
+
+
+def broadcasting(call: Call) -> Known:
+    return Known(reduce(broadcast, [each.shape for each in call.inputs]))
+
+
+def elementwise(function: str) -> Transfer:
+    effect = Elementwise(function)
+
+    def transfer(call: Call) -> Known:
+        operands = call.inputs[:1] if function == "cast" else call.inputs
+        return Known(reduce(broadcast, [each.shape for each in operands]), None, effect)
+
+    return transfer
+
+
+def reshaped(source: Known, wanted: Sequence[Any]) -> Known:
+    """One entry may be -1. So may one whose sign is unknown, which is treated alike."""
+    shape = [size if size is not None and is_at_most(0, size) else None for size in wanted]
+    if shape.count(None) == 1 and source.shape is not None:
+        rest = sizes.product(size for size in shape if size is not None)
+        shape[shape.index(None)] = None if rest == 0 else sizes.product(source.shape) // rest
+    return Known(tuple(shape), None, RESHAPED)
+
+
+def squeezed(source: Known, axes: Sequence[int]) -> Known:
+    """With no axes, all of length 1 go, so each length must be known to be 1 or not."""
+    if source.shape is None or not (axes or all(type(size) is int for size in source.shape)):
+        return Known(effect=RESHAPED)
+    shape = source.shape
+    gone = {axis % len(shape) for axis in axes} or {i for i, size in enumerate(shape) if size == 1}
+    return Known(tuple(s for axis, s in enumerate(shape) if axis not in gone), None, RESHAPED)
+
+
+def unsqueezed(source: Known, axes: Sequence[int]) -> Known:
+    if source.shape is None:
+        return Known(effect=RESHAPED)
+    shape, rank = source.shape, len(source.shape) + len(axes)
+    for axis in sorted(range(rank)[axis] for axis in axes):
+        shape = insert(shape, axis, 1)
+    return Known(shape, None, RESHAPED)
+
+
+def transposed(source: Known, order: Sequence[Any]) -> Known:
+    shape = source.shape or (None,) * len(order)
+    if None in order:
+        return Known((None,) * len(order))
+    axes = tuple(range(len(shape))[axis] for axis in order)
+    if sorted(axes) != list(range(len(shape))):
+        raise ValueError
+    return Known(tuple(shape[axis] for axis in axes), None, Permuted(axes))
+
+
+def tiled(source: Known, times: Sequence[Any]) -> Known:
+    shape = source.shape or (None,) * len(times)
+    return Known(tuple(map(product, zip(shape, times, strict=True))), None, Repeated())
+
+
+def concatenated(parts: Sequence[Known], axis: int) -> Known:
+    others = reduce(both, (part.shape and put(part.shape, axis, None) for part in parts))
+    lengths: list[Any] = [part.shape[axis] if part.shape else None for part in parts]
+    shape = put(shape_of(Known(others)), axis, None if None in lengths else sum(lengths))
+    return Known(shape, None, Joined(axis % len(shape), len(parts)) if parts[1:] else RESHAPED)
+
+
+def gathered(source: Known, indices: Known, axis: int) -> Known:
+    shape = put(shape_of(source), axis, *shape_of(indices))
+    if indices.shape == () and type(index := elements(indices)[0]) is int:
+        return indexed(source, axis, index)
+    if source.values is None or indices.values is None or len(shape_of(source)) != 1:
+        return Known(shape)
+    return Known(shape, tuple(source.values[i] if type(i) is int else None for i in indices.values))
+
+
+def indexed(source: Known, axis: int, index: int) -> Known:
+    shape = shape_of(source)
+    start = index + shape[axis] if index < 0 else index
+    spans = put([(0, size) for size in shape], axis, (start, start + 1))
+    return Known(put(shape, axis), None, Sliced(spans))
+
+
+class Span(NamedTuple):
+    """A part of one axis. Without `ends`, it is not known to be one block, in order."""
+
+    length: Any
+    ends: tuple[Size, Size] | None = None
+
+
+def span(size: Size, start: Any, stop: Any, step: Any = 1) -> Span:
+    """As Python slices. None is an unknown bound."""
+    if None in (start, stop, step):
+        return Span(None)
+    if step != 1:
+        is_static = all(type(each) is int for each in (start, stop, step))
+        if isinstance(size, int) and is_static and (step > 0 or start >= -size):
+            return Span(len(range(size)[start:stop:step]))
+        return Span(None)
+    first, last = position(size, start), position(size, stop)
+    if first is None or last is None:
+        return Span(None)
+    if last == size and type(start) is int and start < 0:
+        return Span(minimum(-start, size), (first, last))
+    length = maximum(last - (start if is_at_most(0, start) else first), 0)
+    return Span(length, (first, last))
+
+
+def position(size: Size, bound: Size) -> Size | None:
+    """A slice's bound, counted from the front and kept within the axis."""
+    if isinstance(bound, int) and abs(bound) >= _OPEN_END:
+        return size if bound > 0 else 0
+    if is_at_most(0, bound):
+        return minimum(bound, size)
+    return maximum(size + bound, 0) if is_at_most(bound, -1) else None
+
+
+def sliced(spans: Sequence[Span], shape: Sizes | None = None, operand: int = 0) -> Known:
+    """`shape` is the result's, if axes of length 1 are dropped or added."""
+    ends = tuple(each.ends for each in spans if each.ends)
+    effect = Sliced(ends, operand) if len(ends) == len(spans) else None
+    return Known(tuple(each.length for each in spans) if shape is None else shape, None, effect)
+
+
+def whole(shape: Sizes) -> list[Span]:
+    return [Span(size, (0, size)) for size in shape]
+
+
+def split(source: Known, axis: int, lengths: Iterable[Any], operand: int = 0) -> list[Known]:
+    shape, parts = shape_of(source), []
+    start: Any = 0
+    for length in lengths:
+        stop = None if start is None or length is None else start + length
+        part = Span(length, None if stop is None else (start, stop))
+        parts.append(sliced(put(whole(shape), axis, part), operand=operand))
+        start = stop
+    return parts
+
+
+def reduced(source: Known, axes: Iterable[int], keep: bool) -> Known:
+    shape = shape_of(source)
+    gone = {range(len(shape))[axis] for axis in axes}
+    if keep:
+        return Known(tuple(1 if axis in gone else size for axis, size in enumerate(shape)))
+    return Known(tuple(size for axis, size in enumerate(shape) if axis not in gone))
+
+
+def multiplied_out(source: Known, result: Known) -> Known:
+    """The result of a reduction by product, with its value if that is a number of elements."""
+    values = source.values
+    if values is None or product(shape_of(result)) != 1 or float in map(type, values):
+        return result
+    return result._replace(values=(product(values),))
+
+
+def counted(start: Any, limit: Any, step: Any) -> Known:
+    if all(type(each) is int for each in (start, limit, step)):
+        values = range(start, limit, step)
+        return vector(values) if len(values) <= MOST_VALUES else Known((len(values),))
+    if step != 1 or not all(isinstance(each, Size) for each in (start, limit)):
+        return Known((None,))
+    return Known((maximum(limit - start, 0),))

@@ -1,0 +1,141 @@
+"""The walk: what is known of a value, worked out on demand from what is upstream of it.
+
+It follows each operand to its `original`, and so sees the graph as it was before any fusion.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fusedsl.analysis.inference import contents
+from fusedsl.analysis.inference.transfer import Call, Transfer, both, clash, either
+from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.knowledge import NOTHING, Known, Sizes
+from fusedsl.ir.order import postorder
+from fusedsl.ir.schema import Role
+from fusedsl.ir.sizes import Polynomial, Size, is_at_most, maximum
+
+_MOST_COMPLEX = 24
+"""Atoms in one size. A size with more starts afresh as an unknown, so that depth costs nothing."""
+
+
+class Walk:
+    def __init__(
+        self,
+        transfer_of: Callable[[Node], Transfer | None],
+        note: Callable[[Value], Sizes | None],
+        symbol: Callable[[Value, int], Size],
+        *,
+        prefers_notes: bool = False,
+    ) -> None:
+        """`note` gives what is said of a value's shape elsewhere.
+
+        It is asked for what does not follow from the operands. With `prefers_notes`, its numbers
+        also take the place of sizes that do follow, but are no numbers.
+        """
+        self._transfer_of, self._note, self._symbol = transfer_of, note, symbol
+        self._prefers_notes = prefers_notes
+        self._results: dict[Node, Sequence[Known]] = {}
+        self._gaps: set[Node] = set()
+
+    def known(self, value: Value) -> Known:
+        results = self._results.get(value.node)
+        if results is None:
+            self._walk(value.node)
+            results = self._results[value.node]
+        return results[value.port] if value.port < len(results) else self._complete(value, NOTHING)
+
+    def has_gap(self, value: Value) -> bool:
+        """Whether the shape is incomplete, and lies at or behind an op that the table lacks."""
+        return not _is_static(self.known(value).shape) and value.node in self._gaps
+
+    def _walk(self, start: Node) -> None:
+        results, roots = self._results, [start]
+        headers: set[Node] = set()
+
+        def unvisited(node: Node) -> list[Node]:
+            sources = [value.original for value in node.inputs if value]
+            if node.schema.role is Role.MERGE and any(value.is_back_edge for value in sources):
+                headers.add(node)
+                roots.extend(v.node for v in sources if v.is_back_edge and v.node not in results)
+                sources = [value for value in sources if not value.is_back_edge]
+            return [value.node for value in sources if value.node not in results]
+
+        order = postorder(roots, unvisited)
+        for node in order:
+            results[node] = self._infer(node)
+        # Loops start from the hope that their variables keep what is known of them on entry.
+        # Each pass gives up what the back edges do not bear out.
+        settled = not headers
+        while not settled:
+            settled = True
+            for node in order:
+                found = self._infer(node)
+                if node in headers:
+                    found[0] = self._complete(node.result, either(results[node][0], found[0]))
+                    settled &= found[0] == results[node][0]
+                results[node] = found
+
+    def _infer(self, node: Node) -> list[Known]:
+        if node.is_constant:
+            return [self._complete(node.result, contents.of_constant(node))]
+        transfer = self._transfer_of(node)
+        if transfer is None:
+            if node.inputs or node.result.stated.shape is None:
+                self._gaps.add(node)
+            return [self._complete(node.result, NOTHING)]
+        values = [value and value.original for value in node.inputs]
+        if node.schema.role is Role.MERGE:
+            values = [value for value in values if not value or value.node in self._results]
+        operands = [self.known(v) if v and v.node in self._results else NOTHING for v in values]
+        if self._gaps and any(
+            value and value.node in self._gaps and not _is_static(known.shape)
+            for value, known in zip(values, operands, strict=True)
+        ):
+            self._gaps.add(node)
+        try:
+            found = transfer(Call(node, operands, self._symbol))
+            results = [found] if isinstance(found, Known) else found or [NOTHING]
+            return [
+                self._complete(node.output(port), known, operands)
+                for port, known in enumerate(results)
+            ]
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+            return [self._complete(node.result, NOTHING)]  # too little is known, or it cannot run
+
+    def _complete(self, value: Value, known: Known, operands: Sequence[Known] = ()) -> Known:
+        """With the contents that follow from its effect, and a symbol for each unknown size."""
+        shape = known.shape
+        if known.effect and (values := contents.of_result(value, known, operands)) is not None:
+            known = known._replace(values=tuple(map(_unless_complex, values)))
+        if _is_static(shape):
+            return known
+        if self._prefers_notes:
+            shape = both(shape, self._note(value))
+        elif shape is None or None in shape:
+            shape = _filled_in(shape, self._note(value))
+        if shape is None:
+            return known
+        lengths = map(_unless_complex, shape)
+        shape = tuple(
+            [self._symbol(value, i) if s is None else _length(s) for i, s in enumerate(lengths)]
+        )
+        return Known(shape, known.values, known.effect, known.element)
+
+
+def _is_static(shape: Sizes | None) -> bool:
+    return shape is not None and all(type(size) is int for size in shape)
+
+
+def _filled_in(shape: Sizes | None, note: Sizes | None) -> Sizes | None:
+    if shape is None or note is None or clash(shape, note):
+        return note if shape is None else shape
+    return tuple(noted if size is None else size for size, noted in zip(shape, note, strict=True))
+
+
+def _unless_complex(size: Any) -> Any:
+    return None if type(size) is Polynomial and size.complexity > _MOST_COMPLEX else size
+
+
+def _length(size: Size) -> Size:
+    """A length is never negative, which its formula may not show."""
+    return size if isinstance(size, int) or is_at_most(0, size) else maximum(size, 0)

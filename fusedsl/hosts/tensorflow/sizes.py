@@ -1,0 +1,460 @@
+"""What TensorFlow's common ops do to sizes and small contents."""
+
+from functools import reduce
+from typing import Any
+
+from fusedsl.analysis.inference import transfer
+from fusedsl.analysis.inference.transfer import (
+    RESHAPED,
+    SCALAR,
+    Call,
+    Span,
+    Table,
+    both,
+    broadcast,
+    either,
+    elements,
+    insert,
+    integers,
+    product,
+    put,
+    scalar,
+    shape_of,
+    vector,
+)
+from fusedsl.ir.knowledge import NOTHING, Elementwise, Filled, Joined, Known, Repeated, Sizes
+from fusedsl.ir.sizes import is_at_most, symbols
+
+TABLE = Table()
+_END = 2**63 - 1
+
+# Element by element
+
+TABLE.of("StopGradient PreventGradient Enter Exit NextIteration LoopCond")(transfer.same)
+TABLE.of(
+    "Acos Acosh Asin Asinh Atan Atanh CheckNumerics ClipByValue Cos Cosh Cumsum Elu Erf Erfc Expm1"
+    " FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 IsFinite IsInf IsNan LeakyRelu Log1p"
+    " LogSoftmax LRN Relu Relu6 ReverseSequence ReverseV2 Rint Round Selu Sigmoid Sign Sin Sinh"
+    " Softmax Softplus Softsign Tan Tanh"
+)(transfer.same_shape)
+TABLE.of("DivNoNan MulNoNan SquaredDifference")(transfer.broadcasting)
+TABLE.add_elementwise(
+    {
+        "add": "Add AddV2",
+        "subtract": "Sub",
+        "multiply": "Mul",
+        "divide": "Div RealDiv",
+        "floor_divide": "FloorDiv",
+        "remainder": "FloorMod",
+        "power": "Pow",
+        "minimum": "Minimum",
+        "maximum": "Maximum",
+        "negative": "Neg",
+        "absolute": "Abs",
+        "reciprocal": "Reciprocal Inv",
+        "square": "Square",
+        "sqrt": "Sqrt",
+        "rsqrt": "Rsqrt",
+        "exp": "Exp",
+        "log": "Log",
+        "floor": "Floor",
+        "ceil": "Ceil",
+        "less": "Less",
+        "less_equal": "LessEqual",
+        "greater": "Greater",
+        "greater_equal": "GreaterEqual",
+        "logical_not": "LogicalNot",
+        "logical_and": "LogicalAnd",
+        "logical_or": "LogicalOr",
+        "where": "SelectV2",
+    }
+)
+
+
+@TABLE.of("Identity Snapshot")
+def _copy(call: Call) -> Known:
+    return call.inputs[0]._replace(effect=RESHAPED)
+
+
+@TABLE.of("IdentityN")
+def _all_same(call: Call) -> list[Known]:
+    return [each._replace(effect=None) for each in call.inputs]
+
+
+@TABLE.of("Cast")
+def _cast(call: Call) -> Known:
+    effect = None if call.attribute("Truncate") else Elementwise("cast")
+    return Known(call.inputs[0].shape, None, effect)
+
+
+@TABLE.of("Equal NotEqual")
+def _compare(call: Call) -> Known:
+    effect = Elementwise("equal") if call.node.op == "Equal" else None
+    is_strict = call.attribute("incompatible_shape_error")
+    return transfer.broadcasting(call)._replace(effect=effect) if is_strict else NOTHING
+
+
+@TABLE.of("Select")
+def _select(call: Call) -> Known:
+    return Known(both(call.inputs[1].shape, call.inputs[2].shape))
+
+
+@TABLE.of("AddN")
+def _add_n(call: Call) -> Known:
+    effect = Elementwise("add") if call.inputs[1:] else RESHAPED
+    return Known(reduce(both, (each.shape for each in call.inputs)), None, effect)
+
+
+# Sources
+
+
+def _shape_attribute(call: Call, name: str) -> Sizes | None:
+    shape = call.attribute(name)
+    return None if shape is None else tuple(None if size < 0 else size for size in shape)
+
+
+@TABLE.of("Placeholder PlaceholderV2 PlaceholderWithDefault VariableV2")
+def _declared(call: Call) -> Known:
+    # Very old files write an unknown shape as a scalar's, so a host states that one if it can.
+    return Known(_shape_attribute(call, "shape") or None)
+
+
+@TABLE.of("EnsureShape")
+def _ensure_shape(call: Call) -> Known:
+    return Known(both(call.inputs[0].shape, _shape_attribute(call, "shape")))
+
+
+@TABLE.of("VarHandleOp")
+def _variable(call: Call) -> Known:
+    return Known((), element=_shape_attribute(call, "shape"))
+
+
+@TABLE.of("Fill")
+def _fill(call: Call) -> Known:
+    return Known(elements(call.inputs[0]), None, Repeated(operand=1))
+
+
+@TABLE.of("ZerosLike OnesLike")
+def _filled_like(call: Call) -> Known:
+    return Known(call.inputs[0].shape, None, Filled(0 if call.node.op == "ZerosLike" else 1))
+
+
+@TABLE.of("RandomUniform RandomStandardNormal TruncatedNormal")
+def _random(call: Call) -> Known:
+    return Known(elements(call.inputs[0]))
+
+
+@TABLE.of("Range")
+def _range(call: Call) -> Known:
+    return transfer.counted(*((each.values or (None,))[0] for each in call.inputs))
+
+
+@TABLE.of("Shape ShapeN")
+def _shapes(call: Call) -> list[Known]:
+    return [Known((None,)) if each.shape is None else vector(each.shape) for each in call.inputs]
+
+
+@TABLE.of("Size Rank")
+def _size(call: Call) -> Known:
+    shape = call.inputs[0].shape
+    if shape is None:
+        return SCALAR
+    return scalar(len(shape) if call.node.op == "Rank" else product(shape))
+
+
+# Moving elements about
+
+
+@TABLE.of("Reshape")
+def _reshape(call: Call) -> Known:
+    source, wanted = call.inputs
+    if wanted.shape is None or not all(type(size) is int for size in wanted.shape):
+        return Known(effect=RESHAPED)
+    return transfer.reshaped(source, elements(wanted))
+
+
+@TABLE.of("BroadcastTo")
+def _broadcast_to(call: Call) -> Known:
+    return Known(elements(call.inputs[1]), None, Repeated())
+
+
+@TABLE.of("ExpandDims")
+def _expand_dims(call: Call) -> Known:
+    return transfer.unsqueezed(call.inputs[0], integers(call.inputs[1]))
+
+
+@TABLE.of("Squeeze")
+def _squeeze(call: Call) -> Known:
+    return transfer.squeezed(call.inputs[0], call.attribute("squeeze_dims"))
+
+
+@TABLE.of("Transpose")
+def _transpose(call: Call) -> Known:
+    return transfer.transposed(call.inputs[0], elements(call.inputs[1]))
+
+
+@TABLE.of("Tile")
+def _tile(call: Call) -> Known:
+    return transfer.tiled(call.inputs[0], elements(call.inputs[1]))
+
+
+@TABLE.of("Pack")
+def _pack(call: Call) -> Known:
+    axis, count = call.attribute("axis"), len(call.inputs)
+    shape = insert(shape_of(Known(reduce(both, (each.shape for each in call.inputs)))), axis, count)
+    return Known(shape, None, Joined(axis % len(shape), count) if count > 1 else RESHAPED)
+
+
+@TABLE.of("Unpack")
+def _unpack(call: Call) -> list[Known]:
+    source, axis, count = call.inputs[0], call.attribute("axis"), call.count("num")
+    return [transfer.indexed(source, axis, index) for index in range(count)]
+
+
+@TABLE.of("ConcatV2")
+def _concat(call: Call) -> Known:
+    return transfer.concatenated(call.inputs[:-1], *integers(call.inputs[-1]))
+
+
+@TABLE.of("Split")
+def _split(call: Call) -> list[Known]:
+    (axis,), source, count = integers(call.inputs[0]), call.inputs[1], call.count("num_split")
+    return transfer.split(source, axis, [shape_of(source)[axis] // count] * count, operand=1)
+
+
+@TABLE.of("SplitV")
+def _split_v(call: Call) -> list[Known]:
+    source, lengths, (axis,) = call.inputs[0], elements(call.inputs[1]), integers(call.inputs[2])
+    if not all(length == -1 or is_at_most(0, length) for length in lengths):
+        raise ValueError
+    rest = shape_of(source)[axis] - sum(length for length in lengths if length != -1)
+    return transfer.split(source, axis, [rest if length == -1 else length for length in lengths])
+
+
+@TABLE.of("Pad PadV2 MirrorPad")
+def _pad(call: Call) -> Known:
+    amounts = elements(call.inputs[1])
+    rows = zip(shape_of(call.inputs[0]), amounts[::2], amounts[1::2], strict=True)
+    return Known(tuple(None if None in row else sum(row) for row in rows))
+
+
+@TABLE.of("Gather GatherV2")
+def _gather(call: Call) -> Known:
+    (axis,) = integers(call.inputs[2]) if call.inputs[2:] else (0,)
+    if call.attribute("batch_dims"):
+        return NOTHING
+    return transfer.gathered(call.inputs[0], call.inputs[1], axis)
+
+
+@TABLE.of("Slice")
+def _slice(call: Call) -> Known:
+    source, starts, lengths = call.inputs[0], elements(call.inputs[1]), elements(call.inputs[2])
+    spans = []
+    for size, start, length in zip(
+        source.shape or (None,) * len(lengths), starts, lengths, strict=True
+    ):
+        if length == -1:
+            length = None if size is None or start is None else size - start
+        elif length is not None and not is_at_most(0, length):
+            length = None
+        is_placed = start is not None and length is not None
+        spans.append(Span(length, (start, start + length) if is_placed else None))
+    return transfer.sliced(spans)
+
+
+@TABLE.of("StridedSlice")
+def _strided_slice(call: Call) -> Known:
+    starts, stops, steps = map(elements, call.inputs[1:])
+    names = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
+    masks = [call.attribute(f"{name}_mask") for name in names]
+    flags = [[mask >> i & 1 for mask in masks] for i in range(len(starts))]
+    rest = shape_of(call.inputs[0])
+    spans: list[Span] = []
+    shape: list[Any] = []
+    for i, (open_start, open_stop, ellipsis, new_axis, shrink) in enumerate(flags):
+        if ellipsis:
+            skipped = len(rest) - sum(not later[3] for later in flags[i + 1 :])
+            spans += transfer.whole(rest[:skipped])
+            shape += rest[:skipped]
+            rest = rest[skipped:]
+        elif new_axis:
+            shape.append(1)
+        elif shrink:
+            spans.append(_one_place(rest[0], None if open_start else starts[i]))
+            rest = rest[1:]
+        else:
+            first, last = (0, _END) if steps[i] is None or steps[i] > 0 else (_END, -_END)
+            start, stop = first if open_start else starts[i], last if open_stop else stops[i]
+            spans.append(transfer.span(rest[0], start, stop, steps[i]))
+            shape.append(spans[-1].length)
+            rest = rest[1:]
+    return transfer.sliced(spans + transfer.whole(rest), (*shape, *rest))
+
+
+def _one_place(size: Any, index: Any) -> Span:
+    if type(index) is not int:
+        return Span(1)
+    start = index + size if index < 0 else index
+    return Span(1, (start, start + 1))
+
+
+# Reducing and selecting
+
+
+@TABLE.of("Mean Sum Prod Max Min All Any")
+def _reduce(call: Call) -> Known:
+    source = call.inputs[0]
+    result = transfer.reduced(source, integers(call.inputs[1]), call.attribute("keep_dims"))
+    return transfer.multiplied_out(source, result) if call.node.op == "Prod" else result
+
+
+@TABLE.of("Where")
+def _where(call: Call) -> Known:
+    shape = call.inputs[0].shape
+    return Known((None, None if shape is None else len(shape)))
+
+
+@TABLE.of("TopKV2")
+def _top_k(call: Call) -> list[Known]:
+    return [Known(put(shape_of(call.inputs[0]), -1, *elements(call.inputs[1])))] * 2
+
+
+@TABLE.of("NonMaxSuppressionV2 NonMaxSuppressionV3")
+def _selected(call: Call) -> Known:
+    return Known((None,))
+
+
+@TABLE.of("OneHot")
+def _one_hot(call: Call) -> Known:
+    (depth,) = elements(call.inputs[1])
+    return Known(insert(shape_of(call.inputs[0]), call.attribute("axis"), depth))
+
+
+# Layers
+
+
+@TABLE.of("BiasAdd")
+def _bias_add(call: Call) -> Known:
+    shape, axis = shape_of(call.inputs[0]), 1 if call.attribute("data_format") == "NCHW" else -1
+    return Known(put(shape, axis, *(both((shape[axis],), call.inputs[1].shape) or ())))
+
+
+@TABLE.of("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3")
+def _matmul(call: Call) -> Known:
+    plain = call.node.op == "MatMul"
+    a, b = (each.shape or (None, None) if plain else shape_of(each) for each in call.inputs)
+    flip_a, flip_b = map(
+        call.attribute, ("transpose_a", "transpose_b") if plain else ("adj_x", "adj_y")
+    )
+    batch = broadcast(a[:-2], b[:-2]) or ()
+    return Known((*batch, a[-1 if flip_a else -2], b[-2 if flip_b else -1]))
+
+
+@TABLE.of("Einsum")
+def _einsum(call: Call) -> Known:
+    given, result = call.attribute("equation").replace("...", ".").split("->")
+    letters: dict[str, Any] = {}
+    batch: Any = ()
+    for labels, operand in zip(given.split(","), call.inputs, strict=True):
+        shape = list(shape_of(operand))
+        head, dots, tail = labels.partition(".")
+        middle = slice(len(head), len(shape) - len(tail))
+        if dots:
+            batch = broadcast(batch, tuple(shape[middle]))
+            del shape[middle]
+        for letter, size in zip(head + tail, shape, strict=True):
+            if type(letters.get(letter)) is not int:
+                letters[letter] = size
+    return Known(tuple(s for k in result for s in (batch if k == "." else [letters.get(k)])))
+
+
+@TABLE.of("Conv2D Conv3D DepthwiseConv2dNative MaxPool AvgPool")
+def _window(call: Call) -> Known:
+    op, strides, padding = call.node.op, call.attribute("strides"), call.attribute("padding")
+    shape = list(call.inputs[0].shape or (None,) * len(strides))
+    channel = {"NHWC": 3, "NDHWC": 4, "NCHW": 1, "NCDHW": 1}[call.attribute("data_format")]
+    space = [axis for axis in range(1, len(strides)) if axis != channel]
+    if len(shape) != len(strides):
+        return NOTHING
+    if op.endswith("Pool"):
+        window = [call.attribute("ksize")[axis] for axis in space]
+        if call.attribute("ksize")[channel] != 1:
+            return Known((None,) * len(shape))
+    else:
+        *window, before, after = call.inputs[1].shape or (None,) * len(shape)
+        shape[channel] = product([before, after]) if op.startswith("Depthwise") else after
+    dilations = call.attribute("dilations") or (1,) * len(shape)
+    for axis, width in zip(space, window, strict=True):
+        size, stride = shape[axis], strides[axis]
+        lost = {"SAME": 0, "VALID": width and (width - 1) * dilations[axis]}.get(padding)
+        shape[axis] = None if size is None or lost is None else (size - lost + stride - 1) // stride
+    return Known(tuple(shape))
+
+
+@TABLE.of("Conv2DBackpropInput")
+def _deconvolution(call: Call) -> Known:
+    shape = elements(call.inputs[0])
+    return Known(shape if len(shape) == 4 else (None,) * 4)
+
+
+@TABLE.of("ResizeBilinear ResizeNearestNeighbor")
+def _resize(call: Call) -> Known:
+    batch, _, _, depth = call.inputs[0].shape or (None,) * 4
+    return Known((batch, *(call.inputs[1].values or (None, None)), depth))
+
+
+@TABLE.of("CropAndResize")
+def _crop(call: Call) -> Known:
+    image, boxes = (each.shape or (None,) for each in call.inputs[:2])
+    return Known((boxes[0], *(call.inputs[3].values or (None, None)), image[-1]))
+
+
+# Branches, loops and their arrays
+
+
+@TABLE.of("Switch")
+def _switch(call: Call) -> list[Known]:
+    return [transfer.same(call)] * 2
+
+
+@TABLE.of("Merge")
+def _merge(call: Call) -> list[Known]:
+    return [reduce(either, call.inputs, call.inputs[0]), SCALAR]
+
+
+@TABLE.of("TensorArrayV3")
+def _array(call: Call) -> list[Known]:
+    return [Known((2,)), Known((), element="unwritten")]
+
+
+@TABLE.of("TensorArrayWriteV3 TensorArrayScatterV3")
+def _write(call: Call) -> Known:
+    shape = call.inputs[2].shape
+    element = shape and shape[1:] if call.node.op == "TensorArrayScatterV3" else shape
+    element = element and tuple(size if _is_invariant(size) else None for size in element)
+    return either(call.inputs[3]._replace(shape=()), Known((), element=element))
+
+
+def _is_invariant(size: Any) -> bool:
+    """Any other size may stand for another length in each iteration."""
+    return not any(symbol.tensor.node.inputs for symbol in symbols(size))
+
+
+@TABLE.of("ReadVariableOp TensorArrayReadV3")
+def _read(call: Call) -> Known:
+    element = call.inputs[-1].element
+    return Known(None if isinstance(element, str) else element)
+
+
+@TABLE.of("TensorArrayGatherV3")
+def _stack(call: Call) -> Known:
+    written, (count,) = call.inputs[2].element, call.inputs[1].shape or (None,)
+    element = both(
+        None if isinstance(written, str) else written, _shape_attribute(call, "element_shape")
+    )
+    return Known((count, *shape_of(Known(element))))
+
+
+@TABLE.of("TensorArraySizeV3")
+def _array_size(call: Call) -> Known:
+    return SCALAR

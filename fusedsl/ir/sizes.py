@@ -1,0 +1,285 @@
+"""Symbolic sizes: polynomials with integer coefficients, whose unknowns are the lengths of axes.
+
+A size that is a number is a plain `int`. Two sizes are sure to be equal if they compare equal.
+Nothing here takes a length to be more than 0.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+_MOST_TERMS = 32
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Symbol:
+    """The length of one axis of one tensor."""
+
+    name: str
+    tensor: Any
+    axis: int
+
+
+@dataclass(frozen=True)
+class Compound:
+    """A function of sizes that is no polynomial, and so counts as an unknown of its own."""
+
+    function: str
+    """min, max, broadcast or quotient."""
+    arguments: "frozenset[Size] | tuple[Size, Size]"
+
+
+Atom = Symbol | Compound
+Monomial = frozenset[tuple[Atom, int]]
+"""Each atom with its power."""
+_ONE: Monomial = frozenset()
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    terms: frozenset[tuple[Monomial, int]]
+    """Each monomial with its coefficient."""
+
+    @cached_property
+    def atom(self) -> Atom | None:
+        """The atom that it is, if it is no more than that."""
+        (monomial, coefficient), *others = self.terms
+        if others or coefficient != 1 or len(monomial) != 1:
+            return None
+        ((atom, power),) = monomial
+        return atom if power == 1 else None
+
+    @cached_property
+    def complexity(self) -> int:
+        """How many atoms it takes to write it out."""
+        compounds = [atom for atom in self._atoms() if isinstance(atom, Compound)]
+        inner = (each for atom in compounds for each in atom.arguments)
+        return len(self._atoms()) + sum(s.complexity for s in inner if isinstance(s, Polynomial))
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        least, most = 0.0, 0.0
+        for monomial, coefficient in self.terms:
+            low, high = _monomial_bounds(monomial)
+            least += coefficient * (low if coefficient > 0 else high)
+            most += coefficient * (high if coefficient > 0 else low)
+        return least, most
+
+    def _atoms(self) -> list[Atom]:
+        return [atom for monomial, _ in self.terms for atom, _ in monomial]
+
+    def __add__(self, other: "Size") -> "Size":
+        total = Counter(_terms(self))
+        total.update(_terms(other))
+        return _from_terms(total)
+
+    def __mul__(self, other: "Size") -> "Size":
+        total: Counter[Monomial] = Counter()
+        for ours, a in self.terms:
+            for theirs, b in _terms(other).items():
+                total[frozenset((Counter(dict(ours)) + Counter(dict(theirs))).items())] += a * b
+        return _from_terms(total)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> "Size":
+        return self * -1
+
+    def __sub__(self, other: "Size") -> "Size":
+        return self + -other
+
+    def __rsub__(self, other: "Size") -> "Size":
+        return -self + other
+
+    def __floordiv__(self, other: "Size") -> "Size":
+        return _floor_quotient(self, other)
+
+    def __rfloordiv__(self, other: "Size") -> "Size":
+        return _floor_quotient(other, self)
+
+    def __mod__(self, other: "Size") -> "Size":
+        return self - self // other * other
+
+    def __rmod__(self, other: "Size") -> "Size":
+        return other - other // self * self
+
+    def __str__(self) -> str:
+        terms = sorted((not m, c < 0, _term_text(m, abs(c))) for m, c in self.terms)
+        text = "".join(f" {'-' if is_negative else '+'} {t}" for _, is_negative, t in terms)
+        return text[3:] if text[1] == "+" else f"-{text[3:]}"
+
+
+Size = int | Polynomial
+
+
+def of_atom(atom: Atom) -> Polynomial:
+    return Polynomial(frozenset([(frozenset([(atom, 1)]), 1)]))
+
+
+def symbols(size: Size) -> Iterator[Symbol]:
+    for atom in size._atoms() if isinstance(size, Polynomial) else ():
+        if isinstance(atom, Symbol):
+            yield atom
+        else:
+            yield from (each for argument in atom.arguments for each in symbols(argument))
+
+
+def product(sizes: Iterable[Any]) -> Size:
+    result: Size = math.prod(sizes)
+    return result
+
+
+def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
+    """The size that gives `dividend` when multiplied by `divisor`, if one is plain to see."""
+    if isinstance(dividend, int) and isinstance(divisor, int):
+        return dividend // divisor if divisor and not dividend % divisor else None
+    if divisor == 0:
+        return None
+    quotient: Size = 0
+    leading, scale = _leading(divisor)
+    for _ in range(_MOST_TERMS):
+        if dividend == 0:
+            return quotient
+        monomial, coefficient = _leading(dividend)
+        powers = Counter(dict(monomial))
+        powers.subtract(dict(leading))
+        if coefficient % scale or min(powers.values(), default=0) < 0:
+            return None
+        step = _from_terms({frozenset((+powers).items()): coefficient // scale})
+        quotient, dividend = quotient + step, dividend - step * divisor
+    return None
+
+
+def is_at_most(a: Size, b: Size) -> bool:
+    """Whether `a <= b` is sure."""
+    if _bounds(b - a)[0] >= 0:
+        return True
+    return (
+        any(is_at_most(each, b) for each in _arguments(a, "min"))
+        or any(is_at_most(a, each) for each in _arguments(b, "max"))
+        or (bool(parts := _arguments(a, "max")) and all(is_at_most(each, b) for each in parts))
+        or (bool(parts := _arguments(b, "min")) and all(is_at_most(a, each) for each in parts))
+    )
+
+
+def is_less(a: Size, b: Size) -> bool | None:
+    """None if it depends on the unknowns."""
+    return True if is_at_most(a + 1, b) else False if is_at_most(b, a) else None
+
+
+def are_equal(a: Size, b: Size) -> bool | None:
+    """None if it depends on the unknowns."""
+    return True if a == b else False if is_less(a, b) or is_less(b, a) else None
+
+
+def minimum(a: Size, b: Size) -> Size:
+    return a if is_at_most(a, b) else b if is_at_most(b, a) else _merged("min", a, b)
+
+
+def maximum(a: Size, b: Size) -> Size:
+    return b if is_at_most(a, b) else a if is_at_most(b, a) else _merged("max", a, b)
+
+
+def broadcast(a: Size, b: Size) -> Size:
+    """The length that two axes broadcast to, given that they do."""
+    if a == b or b == 1:
+        return a
+    if a == 1:
+        return b
+    for ours, theirs in ((a, b), (b, a)):
+        if isinstance(ours, int):
+            return ours
+        # A table that is cut to a length is as long as that, or else too short to broadcast with it.
+        limits = _arguments(theirs, "min")
+        if ours in limits and all(each == ours or is_at_most(1, each) for each in limits):
+            return ours
+    return _merged("broadcast", a, b)
+
+
+def _floor_quotient(dividend: Size, divisor: Size) -> Size:
+    exact = exact_quotient(dividend, divisor)
+    if exact is not None:
+        return exact
+    if divisor == 0:
+        raise ZeroDivisionError
+    return of_atom(Compound("quotient", (dividend, divisor)))
+
+
+def _terms(size: Size) -> dict[Monomial, int]:
+    if isinstance(size, Polynomial):
+        return dict(size.terms)
+    if not isinstance(size, int):
+        raise TypeError("a size only goes with whole numbers")
+    return {_ONE: size}
+
+
+def _from_terms(terms: Mapping[Monomial, int]) -> Size:
+    kept = {monomial: coefficient for monomial, coefficient in terms.items() if coefficient}
+    if len(kept) > _MOST_TERMS:
+        raise OverflowError
+    return Polynomial(frozenset(kept.items())) if kept.keys() - {_ONE} else kept.get(_ONE, 0)
+
+
+def _leading(size: Size) -> tuple[Monomial, int]:
+    """The first term in graded order. Long division gives the same answer for any order of atoms."""
+
+    def order(term: tuple[Monomial, int]) -> tuple[int, list[int]]:
+        factors = sorted(hash(atom) for atom, power in term[0] for _ in range(power))
+        return len(factors), factors
+
+    return max(_terms(size).items(), key=order)
+
+
+def _arguments(size: Size, function: str) -> frozenset[Size]:
+    """Nothing, unless `size` is that function of them."""
+    atom = size.atom if isinstance(size, Polynomial) else None
+    is_call = isinstance(atom, Compound) and atom.function == function
+    return frozenset(atom.arguments if is_call and isinstance(atom, Compound) else ())
+
+
+def _merged(function: str, a: Size, b: Size) -> Size:
+    arguments = (_arguments(a, function) or frozenset([a])) | (_arguments(b, function) or {b})
+    return of_atom(Compound(function, arguments))
+
+
+def _bounds(size: Size) -> tuple[float, float]:
+    return size.bounds if isinstance(size, Polynomial) else (size, size)
+
+
+def _atom_bounds(atom: Atom) -> tuple[float, float]:
+    if isinstance(atom, Symbol):
+        return 0, math.inf
+    lows, highs = zip(*map(_bounds, atom.arguments), strict=True)
+    if atom.function == "min":
+        return min(lows), min(highs)
+    if atom.function == "max":
+        return max(lows), max(highs)
+    if atom.function == "broadcast":
+        return min(lows), max(highs)
+    return (0, highs[0]) if min(lows) >= 0 else (-math.inf, math.inf)
+
+
+def _monomial_bounds(monomial: Monomial) -> tuple[float, float]:
+    factors = [_atom_bounds(atom) for atom, power in monomial for _ in range(power)]
+    if len(factors) == 1:
+        return factors[0]
+    if any(low < 0 for low, _ in factors):
+        return -math.inf, math.inf
+    return math.prod(low for low, _ in factors), math.prod(max(high, 1) for _, high in factors)
+
+
+def _term_text(monomial: Monomial, coefficient: int) -> str:
+    factors = sorted(_atom_text(atom) for atom, power in monomial for _ in range(power))
+    return " * ".join(factors if coefficient == 1 and factors else [str(coefficient), *factors])
+
+
+def _atom_text(atom: Atom) -> str:
+    if isinstance(atom, Symbol):
+        return atom.name
+    texts = [str(argument) for argument in atom.arguments]
+    if atom.function == "quotient":
+        return f"({' // '.join(f'({text})' if ' ' in text else text for text in texts)})"
+    return f"{atom.function}({', '.join(sorted(texts))})"
