@@ -10,7 +10,7 @@ MAY_IMPORT = {
     "analysis": BASICS,
     "language": BASICS,
     "hosts": BASICS | {"analysis"},
-    "compiling": BASICS | {"language"},
+    "compiling": BASICS | {"analysis", "language"},
     "matching": BASICS | {"analysis", "language", "compiling"},
     "rewriting": BASICS | {"analysis", "language", "matching"},
     "diagnosing": BASICS | {"analysis", "language", "compiling", "matching", "rewriting"},
@@ -44,5 +44,6 @@ def test_imports_point_one_way():
 
 def test_the_engine_names_no_rule_scope_or_fused_op():
     names = {name for rule in shipped() for name in (rule.name, rule.op, rule.scope) if name}
+    names -= {rule.op for rule in shipped("ConvBatchNorm")}  # it leaves the op that it found
     mentioned = re.compile(rf"\b({'|'.join(names)})\b")
     assert [(path.name, *m) for path in SOURCES if (m := mentioned.findall(path.read_text()))] == []

@@ -14,6 +14,16 @@ class Controls:
         self._equivalence = equivalence
         self._of_identities: dict[Value, frozenset[Node]] = {}
         self._of_twins: dict[Pair, frozenset[Node]] = {}
+        self._has_effects: dict[Node, bool] = {}
+
+    def has_effects(self, start: Node) -> bool:
+        """Whether running it takes a control edge or a stateful op, anywhere upstream."""
+        known = self._has_effects
+        for node in postorder([start], lambda n: () if n in known else n.predecessors):
+            if node not in known:
+                is_own = bool(node.control_inputs or (node.inputs and not node.schema.pure))
+                known[node] = is_own or any(map(known.get, node.predecessors))
+        return known[start]
 
     def of_identities(self, value: Value) -> frozenset[Node]:
         """Those of the Identity nodes between `value` and its source."""
@@ -35,8 +45,9 @@ class Controls:
 
         for first, second in postorder([pair], unsettled):
             parts = [self.of_identities(second)]
-            if first.source is not second.source:
-                parts.append(frozenset(second.source.node.control_inputs))
+            bare = self._equivalence.bare
+            if bare(first) is not bare(second):
+                parts.append(frozenset(bare(second).node.control_inputs))
                 parts += [known[each] for each in operand_pairs(first, second)]
             known[first, second] = _union(parts)
         return known[pair]

@@ -4,20 +4,29 @@ Numbering every value up front would read every attribute and weight. Instead, t
 compared when a rule asks, by walking back from both until the paths meet.
 """
 
-import math
 from collections.abc import Generator, Sequence
 
+from fusedsl.analysis.constants import hold_the_same
+from fusedsl.analysis.noops import NoOps
 from fusedsl.ir.graph import Node, Value
-from fusedsl.ir.schema import Role
+from fusedsl.ir.schema import FLOW_ROLES, Role
 
 Pair = tuple[Value, Value]
-_MOST_DECODED = 1024
 
 
 class Equivalence:
-    def __init__(self) -> None:
+    def __init__(self, noops: NoOps | None = None) -> None:
+        """Without `noops`, twins must be spelt alike, node for node."""
+        self._noops = noops
         # For two nodes that compute the same, their operands in pairs; otherwise None.
         self._proofs: dict[tuple[Node, Node], list[Pair] | None] = {}
+
+    def bare(self, value: Value) -> Value:
+        """The value behind all Identity nodes and no-ops."""
+        value = value.source
+        if self._noops is None or value.node.is_constant or not self._noops.step(value):
+            return value
+        return self._noops.stops(value)[-1].value.source
 
     def same(self, first: Value, second: Value) -> bool:
         answer = self._known(first, second)
@@ -35,12 +44,14 @@ class Equivalence:
     def operand_pairs(self, first: Value, second: Value) -> Sequence[Pair]:
         """Of twins that two nodes compute, the operands of one with their twins in the other."""
         self.same(first, second)
-        pairs = self._proofs.get((first.source.node, second.source.node)) or ()
+        pairs = self._proofs.get((self.bare(first).node, self.bare(second).node)) or ()
         return [(ours, theirs) for ours, theirs in pairs if ours is not theirs]
 
     def _known(self, first: Value, second: Value) -> bool | None:
-        first, second = first.source, second.source
-        if first is second:
+        if first.source is second.source:
+            return True
+        first, second = self.bare(first), self.bare(second)
+        if first is second or (self._noops and _have_equal_contents(first, second)):
             return True
         if first.port != second.port or first.node.op != second.node.op:
             return False
@@ -49,7 +60,7 @@ class Equivalence:
 
     def _compare(self, first: Value, second: Value) -> Generator[Pair, None, None]:
         """Settle one pair of nodes, yielding each pair of operands that must be settled first."""
-        a, b = first.source.node, second.source.node
+        a, b = self.bare(first).node, self.bare(second).node
         self._proofs[a, b] = None  # also ends the walk round a cycle
         if not _alike(a, b):
             return
@@ -70,7 +81,7 @@ def _alike(a: Node, b: Node) -> bool:
     if not (a.is_pure and b.is_pure) or a.schema.role is Role.MERGE:
         return False
     if a.is_constant:
-        return a.result.stated == b.result.stated and _hold_the_same(a, b)
+        return hold_the_same(a, b)
     if [value is None for value in a.inputs] != [value is None for value in b.inputs]:
         return False
     if a.schema.has_uncounted_results and a.result_count != b.result_count:
@@ -84,15 +95,14 @@ def _sees_variable(node: Node) -> bool:
     return any(source.schema.role is Role.IDENTITY and not source.is_pure for source in sources)
 
 
-def _hold_the_same(a: Node, b: Node) -> bool:
-    """Weights are compared as they are stored, since decoding takes many times their size."""
-    is_large = math.prod(size or 0 for size in a.result.stated.shape or ()) > _MOST_DECODED
-    if is_large and a.origin is not None and b.origin is not None:
-        stored = a.body.host.raw_content(a)
-        if stored is not None:
-            return stored == b.body.host.raw_content(b)
-    ours, theirs = a.elements, b.elements
-    if ours is None or theirs is None or tuple(ours) != tuple(theirs):
+def _have_equal_contents(first: Value, second: Value) -> bool:
+    """Of small values that are computed, perhaps in two ways. A value in a loop is not one outside."""
+    if first.node.is_constant and second.node.is_constant:
         return False
-    zeros = ((x, y) for x, y in zip(ours, theirs, strict=True) if x == 0)
-    return all(math.copysign(1, x) == math.copysign(1, y) for x, y in zeros)
+    ours = first.known.values
+    if ours is None or None in ours or ours != second.known.values:
+        return False
+    if any(each.node.schema.role in FLOW_ROLES for each in (first, second)):
+        return False
+    signs_agree = list(map(str, ours)) == list(map(str, second.known.values or ()))
+    return signs_agree and (first.dtype, first.sizes) == (second.dtype, second.sizes)

@@ -58,7 +58,10 @@ class Scopes:
             ending = re.compile(f"(?:^|/){'/'.join(segments)}\\Z")
             clue = max(re.split(r"[*/]", pattern), key=len)
             paths = (path for path in self.children if path and clue in path)
-            self._instances[pattern] = sorted(filter(ending.search, paths))
+            named = filter(ending.search, paths)
+            # An optimiser files the constants that it makes under a copy of their scope's path.
+            working = (p for p in named if not all(node.is_constant for node in self.nodes(p)))
+            self._instances[pattern] = sorted(working)
         return self._instances[pattern]
 
 

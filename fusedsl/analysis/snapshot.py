@@ -4,11 +4,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
+from fusedsl.analysis.constants import Constants
 from fusedsl.analysis.controls import Controls
 from fusedsl.analysis.equivalence import Equivalence
 from fusedsl.analysis.flow import Flow
+from fusedsl.analysis.noops import NoOps
 from fusedsl.analysis.positions import Position, positions
 from fusedsl.analysis.scopes import Scopes
+from fusedsl.analysis.spellings import Spellings
 from fusedsl.analysis.uses import Uses
 from fusedsl.ir.graph import Body, Node, Value
 from fusedsl.ir.schema import FLOW_ROLES
@@ -19,7 +22,10 @@ class Snapshot:
         self.body = body
         self.scopes = Scopes(body)
         self.uses = Uses()
-        self.equivalence = Equivalence()
+        self.constants = Constants()
+        self.noops = NoOps(body.dialect, self.constants)
+        self.spellings = Spellings(body, self.noops, self.constants)
+        self.equivalence = Equivalence(self.noops)
         self.controls = Controls(self.equivalence)
 
     @cached_property

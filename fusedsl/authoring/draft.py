@@ -1,11 +1,13 @@
 """Writing a scope out as the text of a rule."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fusedsl.authoring.excerpt import Excerpt, is_literal
+from fusedsl.authoring.forms import Forms
 from fusedsl.authoring.idioms import Use
 from fusedsl.compiling.constants import nested
 from fusedsl.ir.graph import Node, Value
@@ -38,7 +40,8 @@ class Setting(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Wiring:
     lines: list[str]
-    inputs: list[str]
+    inputs: dict[str, str]
+    """Each name with its type, if it needs one."""
     outputs: list[str]
     settings: dict[Slot, Setting]
     """Those that could be captured."""
@@ -47,8 +50,8 @@ class Wiring:
 
 
 class Drafter:
-    def __init__(self, excerpt: Excerpt, uses: Mapping[Value, Use]) -> None:
-        self._excerpt, self._uses = excerpt, uses
+    def __init__(self, excerpt: Excerpt, uses: Mapping[Value, Use], forms: Forms) -> None:
+        self._excerpt, self._uses, self._forms = excerpt, {**forms.uses, **uses}, forms
         self._steps = postorder(
             map(self._step, excerpt.outputs), lambda step: map(self._step, self._inner(step))
         )
@@ -67,12 +70,14 @@ class Drafter:
         return [value and value.source for value in read]
 
     def _inner(self, step: Step) -> list[Value]:
-        return [v for v in self._operands(step) if v and v.node in self._excerpt.operations]
+        computed = (v for v in self._operands(step) if v and v.node in self._excerpt.operations)
+        return [value for value in computed if value not in self._forms.values]
 
     def wiring(self, captured: Mapping[Slot, str]) -> Wiring:
         self._captured, self._taken = captured, {*printer.RESERVED, *DTYPES, *captured.values()}
+        self._taken.update(self._forms.names)
         self._texts: dict[Value, Printed] = {}
-        self._inputs: list[str] = []
+        self._inputs: dict[str, Value] = {}
         self._settings: dict[Slot, Setting] = {}
         outputs = [self._text(value).text for value in self._excerpt.outputs]
         lines = []
@@ -86,8 +91,10 @@ class Drafter:
                 targets = ", ".join(self._text(value).text if value else "_" for value in results)
                 lines.append(f"{targets} = {printed.text}")
         calls = (step for step in self._steps if isinstance(step, Value))
-        imports = sorted({self._uses[call].idiom.file for call in calls})
-        return Wiring(lines, self._inputs, outputs, self._settings, imports, self._taken)
+        imports = sorted({idiom.file for call in calls if (idiom := self._uses[call].idiom)})
+        words = set(re.findall(r"\w+", " ".join(lines)))
+        inputs = {name: self._forms.type_of(value, words) for name, value in self._inputs.items()}
+        return Wiring(lines, inputs, outputs, self._settings, imports, self._taken)
 
     def _results(self, step: Step) -> list[Value | None]:
         if isinstance(step, Value):
@@ -104,7 +111,7 @@ class Drafter:
             label = fresh_name(self._label(value), self._taken)
             self._texts[value] = Printed(label)
             if value.node not in self._excerpt.operations:
-                self._inputs.append(label)
+                self._inputs[label] = value
         return self._texts[value]
 
     def _label(self, value: Value) -> str:
@@ -112,7 +119,7 @@ class Drafter:
         name, use = value.node.name.removeprefix(self._excerpt.path + "/"), self._uses.get(value)
         telling = [s for s in name.split("/") if s not in ("read", "ReadVariableOp", "resource")]
         *scopes, last = telling or [name]
-        if scopes and use and use.idiom.name in scopes[-1]:
+        if scopes and use and use.idiom and use.idiom.name in scopes[-1]:
             last = scopes[-1]
         elif scopes and (printer.identifier(last) in self._taken or len(last) < 2):
             last = f"{scopes[-1]}_{last}"
@@ -121,7 +128,7 @@ class Drafter:
     def _expression(self, step: Step) -> Printed:
         operands = [self._operand(Slot(step, i), v) for i, v in enumerate(self._operands(step))]
         if isinstance(step, Value):
-            return printer.call(self._uses[step].idiom.name, operands)
+            return printer.filled_in(self._uses[step].template, operands)
         attributes = {key: self._attribute(step, key) for key in sorted(step.settings)}
         operators = step.body.dialect.operators
         operator = next((sign for sign, ops in operators.items() if step.op in ops), None)
@@ -134,6 +141,9 @@ class Drafter:
     def _operand(self, slot: Slot, operand: Value | None) -> Printed:
         if operand is None:
             return Printed("_")
+        if operand in self._forms.values:
+            text = self._forms.values[operand]
+            return Printed(text, "*" if "*" in text and text[0] != "[" else "")
         if not is_literal(operand.node):
             return self._text(operand)
         dtype, shape = operand.stated

@@ -57,6 +57,13 @@ def excerpt_of(snapshot: Snapshot, path: str) -> Excerpt:
     return Excerpt(snapshot, path, places, outputs)
 
 
+def is_private_to(value: Value, reader: Value, excerpt: Excerpt) -> bool:
+    """Whether the rule needs `value` only for the node that gives `reader`."""
+    readers = (use.reader for use in excerpt.snapshot.uses[value])
+    others = (each for each in readers if each in excerpt.operations and each is not reader.node)
+    return value not in excerpt.outputs and not any(others)
+
+
 def _leaving(nodes: Collection[Node]) -> list[Value]:
     """The results of `nodes` that something else needs."""
 

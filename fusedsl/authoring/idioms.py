@@ -25,8 +25,12 @@ class Idiom:
 
 @dataclass(frozen=True, slots=True)
 class Use:
-    idiom: Idiom
+    """Text that stands for several nodes."""
+
+    template: str
+    """With `{}` for each argument."""
     arguments: tuple[Value, ...]
+    idiom: Idiom | None = None
 
 
 def library_idioms(loader: Loader, dialect: Dialect) -> list[Idiom]:
@@ -59,7 +63,11 @@ def _probe(loader: Loader, dialect: str, file: str, name: str, count: int) -> Se
 def uses_in(excerpt: Excerpt, idioms: Sequence[Idiom]) -> dict[Value, Use]:
     """For each tensor that a pattern can stand for, the pattern that covers the most."""
     found = sorted(_matches(excerpt, idioms), key=lambda pair: len(pair[1].operations))
-    return {m.outputs["y"]: Use(idiom, m.inputs) for idiom, m in found if _is_closed(m, excerpt)}
+    return {m.outputs["y"]: _call(idiom, m.inputs) for idiom, m in found if _is_closed(m, excerpt)}
+
+
+def _call(idiom: Idiom, arguments: tuple[Value, ...]) -> Use:
+    return Use(f"{idiom.name}({', '.join('{}' for _ in arguments)})", arguments, idiom)
 
 
 def _matches(excerpt: Excerpt, idioms: Sequence[Idiom]) -> Iterator[tuple[Idiom, Match]]:
@@ -74,10 +82,13 @@ def _matches(excerpt: Excerpt, idioms: Sequence[Idiom]) -> Iterator[tuple[Idiom,
 
 def _is_closed(match: Match, excerpt: Excerpt) -> bool:
     """Whether the rule needs no name for anything inside. Two calls may share a Switch."""
+    if match.leeway.further_terms:
+        return False
     for first, twin in match.twins:
         if twin.source is not first.source and twin.source.node in excerpt.operations:
             return False
     hidden = (node for node in match.operations if node.schema.role is not Role.SWITCH)
+    hidden = (node for node in hidden if node not in match.leeway.helpers)
     for value in (v for node in hidden for v in node.results if v is not match.outputs["y"]):
         readers = (use.reader for use in excerpt.snapshot.uses[value])
         if value in excerpt.outputs or any(

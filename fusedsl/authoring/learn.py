@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from fusedsl.analysis.snapshot import Snapshot
 from fusedsl.authoring.draft import Drafter, Setting, Slot, Wiring
 from fusedsl.authoring.excerpt import excerpt_of
+from fusedsl.authoring.forms import Forms, forms_in
 from fusedsl.authoring.idioms import Idiom, uses_in
 from fusedsl.errors import FuseError
 from fusedsl.ir.dialect import Dialect
@@ -37,11 +40,31 @@ def learn(
     if "*" in _stem(path):
         raise FuseError(f"a rule cannot name the scope `{path}`, as `*` stands for any text there")
     snapshots = {each: Snapshot(each) for each in bodies}
-    snapshot = snapshots[body]
-    excerpt = excerpt_of(snapshot, path)
+    excerpt = excerpt_of(snapshots[body], path)
     if any(node.op == op for node in excerpt.operations):
         raise FuseError(f"the scope holds a {op}, which a new op of that name would hide")
-    drafter = Drafter(excerpt, uses_in(excerpt, [idiom for idiom in idioms if idiom.name != op]))
+    uses = uses_in(excerpt, [idiom for idiom in idioms if idiom.name != op])
+    draft = partial(_draft, body=body, path=path, op=op, snapshots=snapshots, loader=loader)
+    text, reach = draft(Drafter(excerpt, uses, Forms()))
+    forms = forms_in(excerpt)
+    if forms.uses or forms.values:
+        # A draft by effect is shorter and fits more spellings, but it needs sizes to be known.
+        with suppress(FuseError):
+            shorter, its_reach = draft(Drafter(excerpt, uses, forms))
+            return shorter if its_reach >= reach else text
+    return text
+
+
+def _draft(
+    drafter: Drafter,
+    body: Body,
+    path: str,
+    op: str,
+    snapshots: Mapping[Body, Snapshot],
+    loader: Loader,
+) -> tuple[str, int]:
+    """The text, and how many of the scopes with this one's name it fits, if there are several."""
+    snapshot = snapshots[body]
 
     def render(captured: Mapping[Slot, str], counts: Mapping[str, int]) -> tuple[str, CompiledRule]:
         text = _file(body.dialect, path, op, drafter.wiring(captured), captured, counts)
@@ -63,7 +86,7 @@ def learn(
         if checks:
             obstacle += f"; {min(n.label for n in checks)} has no output, so no match can hold it"
         raise FuseError(f"scope `{path}` cannot become one op: {obstacle}")
-    return text
+    return text, len(peers)
 
 
 def _stem(path: str) -> str:
@@ -150,7 +173,7 @@ def _file(
     rule += [f"count {name} == {count}" for name, count in counts.items()]
     rule.append("")
     if inputs:
-        rule.append(f"input {inputs}")
+        rule.append(f"input {', '.join(name + type_ for name, type_ in wiring.inputs.items())}")
     rule.append(f"output {outputs}")
     if types:
         rule.append(f"const {', '.join(f'{name}: {type_}' for name, type_ in types.items())}")

@@ -7,10 +7,14 @@ from fusedsl.compiling.vertices import (
     ChoiceVertex,
     ConstantVertex,
     InputVertex,
+    LayoutVertex,
     OpVertex,
     PortVertex,
+    SliceVertex,
     Vertex,
+    ops_that_invert,
 )
+from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.order import postorder
 from fusedsl.language.rules import Rule
 from fusedsl.language.terms import (
@@ -21,20 +25,22 @@ from fusedsl.language.terms import (
     Guarded,
     Operation,
     Output,
+    Rearranged,
+    Subscripted,
     Term,
     Variable,
     resolved,
 )
 
 
-def pattern_graph(rule: Rule) -> "nx.DiGraph[Vertex]":
+def pattern_graph(rule: Rule, dialect: Dialect) -> "nx.DiGraph[Vertex]":
     """Edges run as data does, from an operand to its reader, and hold the reader's `ports`.
 
     The ports of a choice are its sides.
     """
     graph: nx.DiGraph[Vertex] = nx.DiGraph()
     terms = postorder((output.matched for output in rule.outputs), _operands)
-    vertices = {term: vertex for term in terms if (vertex := _vertex(term))}
+    vertices = {term: vertex for term in terms if (vertex := _vertex(term, dialect))}
     graph.add_nodes_from(vertices.values())
     for term, reader in vertices.items():
         for port, part in enumerate(_operands(term)):
@@ -46,28 +52,47 @@ def pattern_graph(rule: Rule) -> "nx.DiGraph[Vertex]":
     return graph
 
 
-def needed_ops(rule: Rule) -> list[tuple[str, ...]]:
+def needed_ops(rule: Rule, dialect: Dialect) -> list[tuple[str, ...]]:
     """Groups of ops, of each of which a graph must hold one for the rule to match."""
     required = [output.matched for output in rule.outputs if not output.optional]
     if required:
-        return list(_certain_ops(required))
-    return list(set.intersection(*(_certain_ops([output.matched]) for output in rule.outputs)))
+        return list(_certain_ops(required, dialect))
+    return list(
+        set.intersection(*(_certain_ops([output.matched], dialect) for output in rule.outputs))
+    )
 
 
-def _certain_ops(roots: list[Term]) -> set[tuple[str, ...]]:
-    certain = postorder(roots, lambda term: () if isinstance(term, Choice) else _operands(term))
-    return {term.ops for term in certain if isinstance(term, Operation)}
+def _certain_ops(roots: list[Term], dialect: Dialect) -> set[tuple[str, ...]]:
+    """A choice needs what all its sides need, and one of the ops that set them apart."""
+    arithmetic = {op for ops in dialect.operators.values() for op in ops}
+    groups: dict[Term, set[tuple[str, ...]]] = {}
+    for term in postorder(roots, _operands):
+        below = [groups.get(part, set()) for part in _operands(term)]
+        if isinstance(term, Choice):
+            groups[term] = shared = set.intersection(*below)
+            telling = [[g for g in side - shared if arithmetic.isdisjoint(g)] for side in below]
+            if all(telling):
+                shared.add(tuple(dict.fromkeys(op for side in telling for op in min(side))))
+            continue
+        groups[term] = set().union(*below)
+        if isinstance(term, Operation):
+            groups[term].add(OpVertex.of(term, dialect).host_ops + ops_that_invert(term, dialect))
+    return set().union(*(groups[root] for root in roots))
 
 
 def _operands(term: Term) -> list[Term]:
-    """A list stands for one constant, so it has none."""
+    """A formula stands for one constant, so it has none."""
     return [] if isinstance(term, Formula) else [resolved(part) for part in term.parts]
 
 
-def _vertex(term: Term) -> Vertex | None:
+def _vertex(term: Term, dialect: Dialect) -> Vertex | None:
     """None for a constant, which gets a vertex at each use."""
     if isinstance(term, Operation):
-        return (ChainVertex if term.is_chain else OpVertex).of(term)
+        return (ChainVertex if term.is_chain else OpVertex).of(term, dialect)
+    if isinstance(term, Rearranged):
+        return LayoutVertex(term)
+    if isinstance(term, Subscripted):
+        return SliceVertex(term)
     if isinstance(term, Output):
         return PortVertex(term, term.port)
     if isinstance(term, Choice):

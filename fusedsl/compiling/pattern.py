@@ -1,15 +1,24 @@
 """A pattern graph, with the tables that the search reads from it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import networkx as nx
 
-from fusedsl.compiling.vertices import ChoiceVertex, ConstantVertex, OpVertex, PortVertex, Vertex
+from fusedsl.compiling.vertices import (
+    ChoiceVertex,
+    ConstantVertex,
+    LayoutVertex,
+    OpVertex,
+    PortVertex,
+    SliceVertex,
+    Vertex,
+)
 from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.order import postorder
 from fusedsl.language.rules import Rule
 from fusedsl.language.terms import resolved
+from fusedsl.language.types import FULL
 
 
 class Edge(NamedTuple):
@@ -22,6 +31,8 @@ class Edge(NamedTuple):
     port: int
     ops: frozenset[str] | None
     """The ops that can give the operand, or None if any can."""
+    takes_constants: bool
+    """Whether any other op will do too, if the elements of its result are known."""
 
 
 class PatternOutput(NamedTuple):
@@ -35,7 +46,7 @@ class Pattern:
 
     def __init__(self, rule: Rule, graph: "nx.DiGraph[Vertex]", dialect: Dialect) -> None:
         self.rule, self.graph = rule, graph
-        self._constant_op = dialect.constant_op
+        self._dialect = dialect
         self.parts = {vertex: _parts(graph, vertex) for vertex in graph}
         """The operands of each vertex, in port order."""
         self.operand_edges: dict[Vertex, list[list[Edge]]] = {}
@@ -55,11 +66,24 @@ class Pattern:
         """For each decision, what it costs to pass over one side."""
         self.absence_cost: dict[Vertex, int] = {}
         self._set_costs()
+        shared = [by_term[term] for term in map(resolved, rule.shared) if term in by_term]
+        self.unscoped = set(postorder(shared, self.parts.__getitem__))
+        """What may stay for other readers may also lie in their scope, and not in the rule's."""
+        self.final_sums = set() if outputs[1:] else set(self._final_sums(outputs[0].vertex))
+        """Sums that may be mixed with further terms, as they give the one output."""
 
     def heads(self, vertex: Vertex) -> list[Vertex]:
         """The vertices that `vertex` may stand for, whichever sides its choices take."""
         found = postorder([vertex], lambda v: self.parts[v] if type(v) is ChoiceVertex else ())
         return [each for each in found if type(each) is not ChoiceVertex]
+
+    def _final_sums(self, output: Vertex) -> Iterator[Vertex]:
+        """Not one that has a bare input among its terms, which would stand for the others too."""
+        passing = (ChoiceVertex, LayoutVertex)  # a chain of layout ops may be empty
+        for head in postorder([output], lambda v: self.parts[v] if type(v) in passing else ()):
+            is_sum = isinstance(head, OpVertex) and head.term.operator == "+"
+            if is_sum and all(edge.ops is not None for edge in self.operand_edges[head][0]):
+                yield head
 
     def _index_edges(self) -> None:
         ops = {vertex: self._ops(vertex) for vertex in self.graph}
@@ -68,22 +92,29 @@ class Pattern:
             self.operand_edges[reader] = [[] for _ in range(sides)]
             for port, operand in _ports(self.graph, reader):
                 side, index = (port, 0) if isinstance(reader, ChoiceVertex) else (0, port)
-                edge = Edge(operand, reader, side, index, ops[operand])
+                edge = Edge(operand, reader, side, index, *ops[operand])
                 self.operand_edges[reader][side].append(edge)
                 self.reader_edges[operand].append(edge)
 
-    def _ops(self, vertex: Vertex) -> frozenset[str] | None:
+    def _ops(self, vertex: Vertex) -> tuple[frozenset[str] | None, bool]:
         ops: set[str] = set()
         for head in self.heads(vertex):
             if isinstance(head, PortVertex) and self.parts[head]:
                 head = self.parts[head][0]
             if isinstance(head, OpVertex):
                 ops.update(head.term.ops)
-            elif isinstance(head, ConstantVertex):
-                ops.add(self._constant_op)
+            elif isinstance(head, LayoutVertex) and self.parts[head]:
+                behind, _ = self._ops(self.parts[head][0])  # the chain may be empty
+                if behind is None:
+                    return None, True
+                ops.update(behind, self._dialect.layout_ops)
+            elif isinstance(head, SliceVertex):
+                ops.update(self._dialect.slicing_ops)
+            elif isinstance(head, ConstantVertex) and head.term.type != FULL:
+                ops.add(self._dialect.constant_op)
             else:
-                return None
-        return frozenset(ops)
+                return None, True
+        return frozenset(ops), self._dialect.constant_op in ops
 
     def _search_order(self, output: PatternOutput) -> tuple[bool, int]:
         return output.optional, -len(nx.ancestors(self.graph, output.vertex))

@@ -9,12 +9,15 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
-from fusedsl.compiling.constants import Captures, match_constant, match_value
+from fusedsl.analysis.spellings import OTHER_SIGN, VirtualNode
+from fusedsl.compiling.constants import Captures, has_known_elements, match_constant, match_value
+from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.knowledge import Sliced
 from fusedsl.ir.schema import OpSchema
-from fusedsl.language.terms import TENSOR, Blank, Operation, Term
+from fusedsl.language.terms import TENSOR, Blank, Operation, Rearranged, Subscripted, Term
+from fusedsl.language.types import FULL
 
-_CASTS = ("Cast", "CastLike")
 _HALVES = ("float16", "bfloat16")
 
 
@@ -34,17 +37,20 @@ class Vertex:
 
 
 class InputVertex(Vertex):
-    """Any value."""
+    """Any real value."""
+
+    def fits(self, value: Value) -> bool:
+        return type(value.node) is not VirtualNode
 
 
 class ConstantVertex(Vertex):
     """One use of a literal or a capture. Each use is a vertex, as their dtypes may differ."""
 
     def fits(self, value: Value) -> bool:
-        return value.source.node.is_constant and not value.source.port
+        return self.term.type == FULL or has_known_elements(value)
 
     def captures(self, value: Value) -> Captures | None:
-        return match_constant(self.term, value.source)
+        return match_constant(self.term, value)
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -74,10 +80,18 @@ class OpVertex(Vertex):
     term: Operation
     given: tuple[bool, ...]
     """For each operand, False if the rule leaves it out."""
+    host_ops: tuple[str, ...]
+    """The ops of the real nodes that it can be read from."""
+    may_be_virtual: bool
+    """Whether it can also be read from no node, as the inverse in a quotient or a difference."""
 
     @classmethod
-    def of(cls, term: Operation) -> "OpVertex":
-        return cls(term, tuple(not isinstance(part, Blank) for part in term.parts))
+    def of(cls, term: Operation, dialect: Dialect) -> "OpVertex":
+        given = tuple(not isinstance(part, Blank) for part in term.parts)
+        respelt = (
+            dialect.operators[OTHER_SIGN[term.operator]] if term.operator in OTHER_SIGN else ()
+        )
+        return cls(term, given, term.ops + respelt, bool(ops_that_invert(term, dialect)))
 
     def fits(self, value: Value) -> bool:
         source = value.source
@@ -102,11 +116,11 @@ class OpVertex(Vertex):
     def captures(self, value: Value) -> Captures | None:
         node, wanted = value.source.node, self.term.attributes
         settings = self.settings(node)
-        if node.op in _CASTS and not _survives_widening(self.term.parts[0], node):
+        if node.op in node.body.dialect.cast_ops and not _survives_widening(
+            self.term.parts[0], node
+        ):
             return None
-        if not wanted:
-            return None if settings else ()
-        if not settings.keys() <= wanted.keys():
+        if self.term.others is None and not settings.keys() <= wanted.keys():
             return None
         captures: Captures = ()
         for name, term in wanted.items():
@@ -129,6 +143,12 @@ class OpVertex(Vertex):
         return self.schema(node).value_of(name, node.attributes)
 
 
+def ops_that_invert(term: Operation, dialect: Dialect) -> tuple[str, ...]:
+    """For a reciprocal, the ops that divide; for a negation, those that subtract."""
+    signs = {(dialect.reciprocal_op,): "/", dialect.operators["neg"]: "-"}
+    return dialect.operators[signs[term.ops]] if term.ops in signs else ()
+
+
 def _survives_widening(operand: Term, cast: Node) -> bool:
     """A literal matches its rounding to a constant's dtype. Once that is cast up, it no longer does."""
     constant = cast.operands[0].source
@@ -142,4 +162,21 @@ class ChainVertex(OpVertex):
     """Several nodes that join the operands in any order and grouping, at the last one's result."""
 
     def has_operands(self, node: Node) -> bool:
-        return len(node.inputs) == 2
+        return len(node.inputs) >= 2
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class LayoutVertex(Vertex):
+    """Any number of layout ops, at the last one's result."""
+
+    term: Rearranged
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class SliceVertex(Vertex):
+    """Any result that is a block of its node's operand."""
+
+    term: Subscripted
+
+    def fits(self, value: Value) -> bool:
+        return isinstance(value.source.effect, Sliced) and value.source.node.is_pure

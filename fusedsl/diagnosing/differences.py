@@ -6,14 +6,22 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fusedsl.analysis.equivalence import Equivalence
-from fusedsl.compiling.constants import match_value, nested
+from fusedsl.compiling.constants import has_known_elements, match_value, nested
 from fusedsl.compiling.pattern import Pattern
-from fusedsl.compiling.vertices import ChainVertex, OpVertex, PortVertex, Vertex
+from fusedsl.compiling.vertices import (
+    ChainVertex,
+    LayoutVertex,
+    OpVertex,
+    PortVertex,
+    SliceVertex,
+    Vertex,
+)
 from fusedsl.diagnosing.lookahead import Fault, Faulty
 from fusedsl.errors import plural
 from fusedsl.ir.graph import Barrier, Node, Value
 from fusedsl.language.source import Span
-from fusedsl.language.terms import Term, Variable
+from fusedsl.language.terms import TENSOR, Term, Variable
+from fusedsl.matching.declarations import describe
 from fusedsl.matching.formulas import show
 from fusedsl.matching.readings import Bounds, Candidate
 from fusedsl.matching.refusals import Obstacle
@@ -62,10 +70,14 @@ def _fault(
     if fault is Fault.ORDER:
         found = f"{node.label} has its operands in another order"
         return _difference("operand", node, found, f"`{_brief(span)}`", span)
+    if candidate.arrangement:
+        return Obstacle("operand", describe(candidate.arrangement), node, span)
+    if isinstance(vertex, LayoutVertex | SliceVertex):
+        return _difference("op", node, f"{node.name}{via} is {node.op}", _brief(span), span)
     operation = pattern.parts[vertex][0] if isinstance(vertex, PortVertex) else vertex
     if not isinstance(operation, OpVertex):
-        kind = "constant" if node.is_constant else "operand"
-        found = f"{node.name}{via} is {_value(node)}"
+        kind = "constant" if has_known_elements(source) else "operand"
+        found = f"{node.name}{via} is {_value(source)}"
         return _difference(kind, node, found, _wanted_value(vertex.term), span)
 
     ops = operation.term.ops
@@ -144,7 +156,7 @@ def _clash(clash: Clash, attempt: Attempt, pattern: Pattern, equivalence: Equiva
     found = f"{_called(here)} reads {second.label} but {_called(there)} reads {first.label}"
     a, b = _parting(second, first, equivalence)
     if a is not second.source.node:
-        shown = (f"{n.name} = {_value(n)}" if n.is_constant else n.label for n in (a, b))
+        shown = (f"{n.name} = {_value(n.result)}" if n.is_constant else n.label for n in (a, b))
         found += " (they part at {} and {})".format(*shown)
     return _difference("operand", here or second.node, found, wanted, term.span)
 
@@ -184,21 +196,25 @@ def _called(reader: Node | None) -> str:
     return reader.name if reader else "the match"
 
 
-def _value(node: Node) -> str:
+def _value(value: Value) -> str:
+    node = value.node
     if node.barrier is Barrier.FED:
         return "a value that can be fed"
-    if not node.is_constant:
+    if not has_known_elements(value):
         return f"{node.op}, not a constant"
-    dtype, shape = node.result.stated
+    dtype, shape = value.facts
     sizes = [size or 0 for size in shape or ()]
     is_small = math.prod(sizes) <= 8 and max(sizes, default=0) <= 8
-    if shape is None or not is_small or node.elements is None:
+    elements = (node.elements if node.is_constant else value.known.values) if is_small else None
+    if shape is None or elements is None:
         return f"a {dtype} constant of shape {show(shape)}"
-    return f"{show(nested(node.elements, shape))} ({dtype})"
+    return f"{show(nested(elements, shape))} ({dtype})"
 
 
 def _wanted_value(term: Term) -> str:
-    if isinstance(term, Variable):
+    if type(term) is Variable and term.type == TENSOR:
+        return f"a weight `{term.name}`"
+    if type(term) is Variable:
         return f"a constant `{term.name}: {term.type}`"
     return _brief(term.span)
 

@@ -5,7 +5,7 @@ from itertools import islice
 
 from fusedsl.analysis.snapshot import Snapshot
 from fusedsl.compiling.pattern import Pattern
-from fusedsl.compiling.vertices import OpVertex, PortVertex, Vertex
+from fusedsl.compiling.vertices import LayoutVertex, OpVertex, PortVertex, SliceVertex, Vertex
 from fusedsl.diagnosing.misses import NearMiss, NearSearch
 from fusedsl.diagnosing.scopes import ScopeExplainer
 from fusedsl.ir.graph import Node, Value
@@ -87,6 +87,8 @@ def _near_misses(
         for anchor in _anchors(compiled.pattern, snapshot)
         if not is_taken(anchor.value.node) and (miss := search.nearest(anchor)) and _is_near(miss)
     ]
+    if not all(present):  # one difference is then a given, and with more the likeness is chance
+        misses = [miss for miss in misses if miss.faults < max(2, miss.matched)]
     told: set[Node] = set()
     for miss in sorted(misses, key=_likeliest_first):
         if 2 * sum(node in told or is_taken(node) for node in miss.nodes) < len(miss.nodes):
@@ -117,10 +119,14 @@ def _starts(pattern: Pattern, root: Vertex, snapshot: Snapshot) -> list[Value]:
         return [vertex for vertex in found if isinstance(vertex, OpVertex)]
 
     tops = first_ops([root])
-    top_ops = {op for top in tops for op in top.term.ops}
+    top_ops = {op for top in tops for op in top.host_ops}
     operands = first_ops([part for top in tops for part in pattern.parts[top]])
     below = {op for vertex in operands for op in vertex.term.ops}
     below |= {op for top in tops if top.term.is_chain for op in top.term.ops}
+    dialect = snapshot.body.dialect
+    for head in pattern.heads(root):
+        top_ops |= dialect.layout_ops if isinstance(head, LayoutVertex) else set()
+        top_ops |= dialect.slicing_ops if isinstance(head, SliceVertex) else set()
     widths = {2 if top.term.is_chain else len(top.given) for top in tops}
 
     def is_start(node: Node) -> bool:

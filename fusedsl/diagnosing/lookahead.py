@@ -4,17 +4,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from itertools import islice
 
+from fusedsl.analysis.spellings import Spelling
+from fusedsl.compiling.constants import has_known_elements
 from fusedsl.compiling.pattern import Edge, Pattern
 from fusedsl.compiling.vertices import (
     ChainVertex,
     ConstantVertex,
     InputVertex,
+    LayoutVertex,
     OpVertex,
     PortVertex,
+    SliceVertex,
     Vertex,
 )
 from fusedsl.ir.graph import Node, Value
-from fusedsl.matching.readings import Bounds, Candidate, candidates, chain_readings, cuts
+from fusedsl.matching.chains import cuts, orders
+from fusedsl.matching.equations import could_hold
+from fusedsl.matching.readings import Bounds, Candidate, Readings
 
 Goal = tuple[Vertex, Value]
 
@@ -49,8 +55,8 @@ class Faulty(Candidate):
 
 
 class Lookahead:
-    def __init__(self, pattern: Pattern) -> None:
-        self._pattern = pattern
+    def __init__(self, pattern: Pattern, readings: Readings) -> None:
+        self._pattern, self._readings = pattern, readings
         self.bounds = Bounds()
         self.suspect: Node | None = None
         """The one node at which anything may differ."""
@@ -88,7 +94,7 @@ class Lookahead:
     def local(self, vertex: Vertex, value: Value) -> Sequence[Candidate]:
         """The candidates that the vertex itself allows, whatever its operands turn out to be."""
         exact, node = self.exact(vertex, value), value.source.node
-        is_chain = type(vertex) is ChainVertex
+        is_chain = type(vertex) is ChainVertex or type(vertex) is LayoutVertex
         if self.suspect is None:
             if is_chain or not exact:
                 self.dead_ends[node] = self.dead_ends.get(node, False) or is_chain
@@ -98,7 +104,7 @@ class Lookahead:
             return [*exact, *(each for each in lenient if self.suspect in (node, *each.nodes))]
         if node is not self.suspect:
             return exact
-        if not exact and type(vertex) is ConstantVertex and node.is_constant:
+        if not exact and type(vertex) is ConstantVertex and has_known_elements(value):
             return [Faulty(Fault.DIFFERS, value)]
         return [*exact, *self.doubtful(vertex, value)]
 
@@ -108,17 +114,14 @@ class Lookahead:
         return self._exact[vertex, value]
 
     def _find_exact(self, vertex: Vertex, value: Value) -> Sequence[Candidate]:
-        captures = vertex.captures(value) if vertex.fits(value) else None
-        if captures is None or (
-            isinstance(vertex, OpVertex) and not self.bounds.allow(value.source.node)
-        ):
-            return ()
-        edges = self._pattern.operand_edges[vertex]
-        found = list(
-            islice(candidates(vertex, value, edges, self.bounds, _admit_all), _MOST_READINGS)
-        )
-        for candidate in found:
-            candidate.captures = captures
+        found = []
+        readings = self._readings.of(vertex, value, self.bounds, _admit_all, mixed_sums=False)
+        for candidate in islice(readings, _MOST_READINGS):
+            if not self._readings.fits(candidate, vertex, self.bounds):
+                continue
+            if (captures := vertex.captures(candidate.at)) is not None:
+                candidate.captures = captures
+                found.append(candidate)
         return found
 
     def suspects(self) -> list[Node]:
@@ -140,6 +143,8 @@ class Lookahead:
         exact, node = self.exact(vertex, value), value.source.node
         if type(vertex) is PortVertex and not exact:
             yield Faulty(Fault.DIFFERS, value, (node.result,))
+        if isinstance(vertex, LayoutVertex | SliceVertex):
+            yield from self._other_arrangements(vertex, value)
         if not isinstance(vertex, OpVertex):
             return
         count = len(vertex.given)
@@ -160,6 +165,19 @@ class Lookahead:
                 extra = Faulty(Fault.EXTRA, value, beyond.operands, beyond.nodes)
                 extra.captures = beyond.captures
                 yield extra
+
+    def _other_arrangements(
+        self, vertex: LayoutVertex | SliceVertex, value: Value
+    ) -> Iterator[Candidate]:
+        if isinstance(vertex, LayoutVertex):
+            found = self._readings.layouts(vertex, value, self.bounds)
+        else:
+            found = self._readings.slices(vertex, value)
+        for each in found:
+            if each.nodes and each.arrangement and not could_hold(each.arrangement):
+                other = Faulty(Fault.DIFFERS, value, each.operands, each.nodes)
+                other.arrangement = each.arrangement
+                yield other
 
     def _beyond(self, vertex: Vertex, node: Node) -> Sequence[Candidate]:
         """The vertex's candidates past `node`, or past a short run that ends in the suspect."""
@@ -186,12 +204,17 @@ class Lookahead:
                 continue
             if node.op not in ops:
 
-                def is_link(inner: Node, odd: Node = node) -> bool:
-                    return inner is odd or (inner.op in ops and self.bounds.allow(inner))
+                def links_of(each: Value, odd: Node = node) -> list[Spelling]:
+                    inner = each.source.node
+                    is_link = inner is odd or (inner.op in ops and self.bounds.allow(inner))
+                    return [Spelling(each.source)] if is_link else []
 
-                found = (cut for cut in cuts(root, count, is_link) if node in cut[0])
-                for each in chain_readings(value, found, (), _admit_all, commutes=True):
-                    yield Faulty(Fault.LINK, value, each.operands, each.nodes)
+                for cut in cuts(Spelling(root.result), count, links_of):
+                    for order in (
+                        orders(cut.leaves, count, lambda *_: True) if node in cut.nodes else ()
+                    ):
+                        operands = [cut.leaves[place] for place in order]
+                        yield Faulty(Fault.LINK, value, operands, cut.nodes)
             elif level < count - 1:
                 links += [(operand.source.node, level + 1) for operand in node.operands]
 

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from fusedsl.compiling.pattern import Pattern, PatternOutput
-from fusedsl.compiling.vertices import ChoiceVertex, OpVertex, Vertex
+from fusedsl.compiling.vertices import ChoiceVertex, LayoutVertex, OpVertex, SliceVertex, Vertex
 from fusedsl.diagnosing.differences import Attempt, Clash, first_difference
 from fusedsl.diagnosing.lookahead import Fault, Faulty, Goal, Lookahead, exchanged
 from fusedsl.ir.graph import Node, Value
@@ -54,7 +54,7 @@ class NearMiss:
 class NearSearch(Search):
     def __init__(self, pattern: Pattern, anchors: Anchors) -> None:
         super().__init__(pattern, anchors)
-        self._lookahead = Lookahead(pattern)
+        self._lookahead = Lookahead(pattern, self.readings)
         self._size: dict[Vertex, int] = {}
         """The ops under each vertex, counted as a tree: what giving up there costs."""
         for vertex in postorder((o.vertex for o in pattern.outputs), pattern.parts.__getitem__):
@@ -159,6 +159,9 @@ class NearSearch(Search):
         fitting = [value for value in places if self._lookahead.viable((output.vertex, value))]
         return iter(fitting) if fitting or output.optional else islice(places, _WIDTH)
 
+    def levels_that_place(self, output: PatternOutput) -> int:
+        return ALL_LEVELS
+
     def _may_add_fault(self, candidate: Candidate, clash: Clash | None) -> bool:
         self._faults.append((candidate, clash))
         if len(self._faults) <= self._most_faults:
@@ -218,12 +221,17 @@ class NearSearch(Search):
 
 def _op_count(vertex: Vertex) -> int:
     if not isinstance(vertex, OpVertex):
-        return 0
+        return int(isinstance(vertex, LayoutVertex | SliceVertex))
     return len(vertex.given) - 1 if vertex.term.is_chain else 1
 
 
+def _is_met(candidate: Candidate) -> bool:
+    """A reading may cover no real node, as an empty chain of layout ops does."""
+    return bool(candidate.nodes or (candidate.operands and not isinstance(candidate, Faulty)))
+
+
 def _matched(attempt: Attempt) -> int:
-    count = sum(_op_count(vertex) for vertex, each in attempt.mapped.items() if each.nodes)
+    count = sum(_op_count(vertex) for vertex, each in attempt.mapped.items() if _is_met(each))
     faults = [each.fault for each in attempt.mapped.values() if isinstance(each, Faulty)]
     return count - faults.count(Fault.LINK)
 

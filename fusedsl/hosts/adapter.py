@@ -1,5 +1,6 @@
 """A converter's own graph type as a host."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from fusedsl.hosts.wiring import NodeIndex, resolve_tensor
 from fusedsl.ir.dialect import Dialect, Schemas
 from fusedsl.ir.facts import Facts
 from fusedsl.ir.graph import Barrier, Body, BuiltNode, Edit, Node, Value
+from fusedsl.ir.numbers import FLOATS, INTEGERS, item_size
 from fusedsl.ir.schema import OpSchema
 
 
@@ -67,8 +69,13 @@ class AdaptedGraph:
     def elements(self, node: Node) -> Sequence[Any] | None:
         return self._given.values(node.name)
 
-    def raw_content(self, node: Node) -> None:
+    def packed(self, node: Node) -> None:
         return None
+
+    def stored_size(self, node: Node) -> int:
+        dtype, shape = node.result.stated
+        width = item_size(dtype) if dtype in FLOATS | INTEGERS else 1
+        return width * math.prod(size or 0 for size in shape or ())
 
     def stated(self, value: Value) -> Facts:
         return self._given.facts(_tensor(value))

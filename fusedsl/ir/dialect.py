@@ -2,8 +2,37 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 from fusedsl.ir.schema import OpSchema
+from fusedsl.ir.sizes import Size
+
+Emit = Callable[..., Any]
+"""`emit(op, *operands, **attributes)` builds a node. An operand is a value, or numbers and sizes."""
+Subscript = Size | tuple[Size, Size] | None
+"""An index, or the two bounds of a slice, or None for any number of whole axes."""
+
+
+class Phrases(Protocol):
+    """How a dialect spells what the engine builds by itself. Each method returns the result."""
+
+    def reshape(self, emit: Emit, tensor: Any, sizes: Sequence[Size]) -> Any: ...
+
+    def transpose(self, emit: Emit, tensor: Any, order: Sequence[int]) -> Any: ...
+
+    def expand(self, emit: Emit, tensor: Any, sizes: Sequence[Size]) -> Any: ...
+
+    def subscript(self, emit: Emit, tensor: Any, subscripts: Sequence[Subscript]) -> Any: ...
+
+    def cast(self, emit: Emit, tensor: Any, dtype: str) -> Any: ...
+
+    def concatenate(self, emit: Emit, vectors: Sequence[Any]) -> Any: ...
+
+    def lengths(self, emit: Emit, tensor: Any, axes: range) -> Any:
+        """A vector of the lengths of these axes."""
+
+    def combine(self, emit: Emit, function: str, first: Any, second: Any) -> Any:
+        """The `min`, `max` or `quotient` of two lengths."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +55,16 @@ class Dialect:
     """The dtype of an integer constant that nothing else gives a type."""
     cheap_ops: frozenset[str]
     """Casts and changes of layout, which may stay beside a fused op that repeats their work."""
+    cast_ops: frozenset[str]
+    layout_ops: frozenset[str]
+    """Those that may do no more than move or repeat the elements of one operand."""
+    slicing_ops: frozenset[str]
+    reducing_ops: frozenset[str]
+    """Those whose second operand is one axis or a list of axes."""
+    reshape_op: str
+    reciprocal_op: str
+    power_op: str
+    phrases: Phrases
     has_domains: bool = False
     opset: int = 0
     outer_opset: int = 0

@@ -14,6 +14,7 @@ from fusedsl.errors import FuseError
 from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.facts import UNKNOWN, Facts, Shape
 from fusedsl.ir.knowledge import Effect, Known, Sizes, static_part
+from fusedsl.ir.numbers import unpack
 from fusedsl.ir.order import postorder
 from fusedsl.ir.schema import OpSchema, Role
 
@@ -245,8 +246,21 @@ class Node:
     def elements(self) -> Sequence[Any] | None:
         """Of a constant, in row-major order. Look at its shape first: this decodes them all."""
         if self._elements is None and self.is_constant:
-            self._elements = self.body.host.elements(self)
+            self._elements = self._decode()
         return self._elements
+
+    def _decode(self) -> Sequence[Any] | None:
+        return self.body.host.elements(self)
+
+    @property
+    def packed(self) -> bytes | None:
+        """Of a constant that is stored as one block of little-endian numbers, that block."""
+        return self.body.host.packed(self)
+
+    @property
+    def stored_size(self) -> int:
+        """Of a constant: about how many bytes of the model's file it takes."""
+        return self.body.host.stored_size(self)
 
     @property
     def is_pure(self) -> bool:
@@ -274,7 +288,7 @@ _CONSTANT, _MERGE = Role.CONSTANT, Role.MERGE
 class BuiltNode(Node):
     """A node that a replacement has built. It carries all that a host would read from the file."""
 
-    __slots__ = ("implementation", "is_alias", "operand_dtype", "wraps_match")
+    __slots__ = ("block", "implementation", "is_alias", "operand_dtype", "rule", "wraps_match")
 
     def __init__(
         self,
@@ -288,6 +302,10 @@ class BuiltNode(Node):
         super().__init__(body, name, schema)
         self.inputs = tuple(inputs)
         self._attributes, self._elements = attributes or {}, elements
+        self.block: bytes | None = None
+        """Of a folded weight: its elements, packed."""
+        self.rule = ""
+        """The name of the rule that built it."""
         self.operand_dtype: str | None = None
         """Of a fused op: the dtype of its first input."""
         self.implementation: Body | None = None
@@ -296,6 +314,17 @@ class BuiltNode(Node):
         """Whether that is only a copy of the matched nodes, as the op has no body."""
         self.is_alias = False
         """Whether it is only there to keep an old name alive."""
+
+    def _decode(self) -> Sequence[Any] | None:
+        return None if self.block is None else unpack(self.block, self.result.stated.dtype or "")
+
+    @property
+    def packed(self) -> bytes | None:
+        return self.block
+
+    @property
+    def stored_size(self) -> int:
+        return 4 * len(self.elements or ()) if self.block is None else len(self.block)
 
     def state_results(self, facts: Sequence[Facts]) -> None:
         self.stated_count = len(facts)
@@ -333,8 +362,9 @@ class Host(Protocol):
 
     def elements(self, node: Node) -> Sequence[Any] | None: ...
 
-    def raw_content(self, node: Node) -> bytes | None:
-        """A constant as it is stored, if that is quicker to compare than its elements."""
+    def packed(self, node: Node) -> bytes | None: ...
+
+    def stored_size(self, node: Node) -> int: ...
 
     def stated(self, value: Value) -> Facts: ...
 
@@ -377,6 +407,8 @@ class Body:
         self.owner: Node | None = None
         self.names_values = False
         """Whether values have names of their own, or else go by their node's name and a port."""
+        self.lists_weights = False
+        """Whether the file keeps weights apart from the nodes, so that a new one is implicit."""
 
     @property
     def size(self) -> int:

@@ -57,7 +57,39 @@ class Filled:
     element: Any
 
 
-Effect = Reshaped | Permuted | Repeated | Sliced | Joined | Elementwise | Filled
+@dataclass(frozen=True, slots=True)
+class Reduced:
+    function: str
+    """NumPy's name for it."""
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Multiplied:
+    """The matrix product of two operands, each of which may be transposed first."""
+
+    flips: tuple[bool, bool] = (False, False)
+
+
+@dataclass(frozen=True, slots=True)
+class Taken:
+    """The first operand's elements along an axis, at the indices in the second."""
+
+    axis: int
+
+
+Effect = (
+    Reshaped
+    | Permuted
+    | Repeated
+    | Sliced
+    | Joined
+    | Elementwise
+    | Filled
+    | Reduced
+    | Multiplied
+    | Taken
+)
 """What an op does, in terms that all dialects share."""
 
 

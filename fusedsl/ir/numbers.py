@@ -32,6 +32,10 @@ _CODES = {
 }
 
 
+def item_size(dtype: str) -> int:
+    return 2 if dtype == "bfloat16" else struct.calcsize("<" + _CODES[dtype])
+
+
 def pack(values: Sequence[Any], dtype: str) -> bytes:
     """Little-endian bytes, as both TensorFlow and ONNX store them."""
     if dtype != "bfloat16":

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+OPEN_END = 2**63 - 1
+"""The end of a slice that goes on to the end of its axis."""
 _MOST_TERMS = 32
 
 
@@ -151,6 +153,13 @@ def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
         step = _from_terms({frozenset((+powers).items()): coefficient // scale})
         quotient, dividend = quotient + step, dividend - step * divisor
     return None
+
+
+def with_one_left_open(sizes: Iterable[Size]) -> tuple[Size, ...]:
+    """For a reshape: with -1 for the size that is no number, if only one is not."""
+    sizes = tuple(sizes)
+    is_single = sum(isinstance(size, Polynomial) for size in sizes) == 1
+    return tuple(-1 if is_single and isinstance(size, Polynomial) else size for size in sizes)
 
 
 def is_at_most(a: Size, b: Size) -> bool:

@@ -73,7 +73,7 @@ def _attribute_errors(
             yield Diagnostic(value.span, message, _type_help(wanted, value.type))
         elif not matching and any(isinstance(part, Blank) for part in _own_parts(value)):
             yield Diagnostic(value.span, f"a new node needs a value for `{name}`, not `_`")
-    for name in () if misspelt else open_names:
+    for name in () if misspelt or term.others else open_names:
         if schema.attributes[name].required and name not in term.attributes:
             help = f"add `{name} = ...`" + (f", or `{name} = _` for any value" if matching else "")
             message = f"`{schema.name}` needs `{name}`, which has no default"

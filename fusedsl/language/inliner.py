@@ -12,20 +12,28 @@ from fusedsl.language.calls import misuses
 from fusedsl.language.names import Definition, Scope, defined_twice, suggestion
 from fusedsl.language.source import Diagnostic, Span
 from fusedsl.language.syntax import Assignment, Call, Constant, Declaration, Expression, Form, Name
+from fusedsl.language.tensor_forms import TensorForms, has_ellipsis
 from fusedsl.language.terms import (
     ANY,
     TENSOR,
     Blank,
     Choice,
     Conditional,
+    Folded,
     Formula,
     Guarded,
     Literal,
     Operation,
     Output,
+    Rearranged,
     Reference,
+    Rest,
+    SizeName,
     Term,
     Variable,
+    inner_terms,
+    is_computed,
+    is_list,
 )
 
 
@@ -42,6 +50,7 @@ class Inliner:
         self.references: list[Reference] = []
         self.shared: list[Term] = []
         """What the `shared` clauses of the match and its patterns name."""
+        self.tensors = TensorForms(errors, lambda e, scope: self.term(e, scope, Mode.GUARD))
         self._interned: dict[Any, Term] = {}
         self._depths: dict[Term, int] = {}
 
@@ -65,6 +74,12 @@ class Inliner:
             if not any(line.targets):
                 self.wrong(line.value.span, "no result of this line has a name")
             results = self.results(line.value, scope, mode, len(line.targets))
+            if line.tensor_type and mode is Mode.BUILD:
+                help = "shapes are matched; here, `shape(t)` gives one"
+                self.wrong(line.tensor_type.span, "a label that is built has no type", help)
+            elif line.tensor_type:
+                guard = self.tensors.declared(results[0], line.tensor_type, scope)
+                results = [Guarded(results[0].span, TENSOR, (results[0],), (guard,))]
             for target, term in zip(line.targets, results, strict=True):
                 if target:
                     scope.define(target, term)
@@ -93,7 +108,7 @@ class Inliner:
         if isinstance(expression, Call):
             results = self._call(expression, scope, mode, count)
         elif isinstance(expression, Name):
-            results = [self._name(expression, scope)]
+            results = [self._name(expression, scope, mode)]
         elif isinstance(expression, Constant):
             span, value, approximate = expression
             if approximate and mode in (Mode.BUILD, Mode.GUARD):
@@ -111,7 +126,7 @@ class Inliner:
             self.wrong(expression.span, f"this gives {plural(len(results), 'result')}, not {count}")
         return results[:count] + [Term(expression.span, ANY)] * (count - len(results))
 
-    def _name(self, name: Name, scope: Scope) -> Term:
+    def _name(self, name: Name, scope: Scope, mode: Mode) -> Term:
         scope.used.add(name.text)
         if name.text in scope.terms:
             return scope.terms[name.text]
@@ -122,10 +137,14 @@ class Inliner:
             return scope.references[name.text]
         if name.text in DTYPES:
             return Literal(name.span, "dtype", value=name.text)
+        if name.text.isupper() and mode in (Mode.MATCH, Mode.EITHER):
+            return scope.define_size(name)
         scope.report_undeclared(name, DTYPES)
         return Term(name.span, ANY)
 
     def _choice(self, form: Form, scope: Scope, mode: Mode, count: int) -> list[Term]:
+        if mode is Mode.BUILD and scope.is_pattern:
+            return self.results(form.parts[0], scope, mode, count)
         options = [self.results(option, scope, mode, count) for option in form.parts]
         if mode in (Mode.BUILD, Mode.GUARD):
             help = "write `or`" if mode is Mode.GUARD else "say which one to build"
@@ -154,26 +173,55 @@ class Inliner:
         span, operator = form.span, form.operator
         if operator == "_":
             if mode is Mode.GUARD:
-                return self.wrong(span, "`_` has no value to test", "`known(x)` tests for absence")
+                return self.wrong(span, "`_` has no value to test", "`given(x)` tests for absence")
             return Blank(span, ANY)
+        if operator == "...":
+            return self.wrong(span, "`...` stands in a shape, a subscript, or for attributes")
+        if operator == "[]":
+            return self._subscripted(form, scope, mode)
+        if operator == "list" and mode in (Mode.MATCH, Mode.EITHER) and has_ellipsis(form.parts):
+            return self.tensors.shape(form, scope)
         ops = scope.module.dialect.operators.get(operator)
         written = _chain(form) if mode is Mode.MATCH and operator in ("+", "*") else form.parts
         parts = tuple(self.term(part, scope, mode) for part in written)
         on_tensors = mode is not Mode.GUARD and any(part.type == TENSOR for part in parts)
+        if ops and mode is Mode.MATCH and not on_tensors and any(map(is_computed, parts)):
+            formula = self._formula(span, operator, parts[:2])
+            for part in parts[2:]:
+                formula = self._formula(span, operator, (formula, part))
+            return formula
         if ops and (mode is Mode.MATCH or on_tensors):
             if len(parts) > limits.CHAIN_OPERANDS:
                 message = f"a chain of `{operator}` takes at most {limits.CHAIN_OPERANDS} operands"
                 return self.wrong(span, message, "group some of them with brackets")
             for blank in (part for part in parts if isinstance(part, Blank)):
                 self.wrong(blank.span, "`_` is not an operand", "declare an `input` for any tensor")
-            term = Operation(span, TENSOR, parts, ops, pure=True, is_chain=len(parts) > 2)
+            term = Operation(span, TENSOR, parts, ops, pure=True, operator=operator)
+            term.is_chain = len(parts) > 2
             return self._intern(term, mode)
         if ops and mode is Mode.EITHER:
             return Term(span, ANY, parts)
-        if mode is Mode.MATCH and operator != "list":
+        is_of_sizes = operator in ("//", "%") and not on_tensors and any(map(is_computed, parts))
+        if mode is Mode.MATCH and operator != "list" and not is_of_sizes:
             help = "name the op, like `Greater(a, b)`; conditions go in `where`"
             return self.wrong(span, "this cannot be matched", help)
         return self._formula(span, operator, parts)
+
+    def _subscripted(self, form: Form, scope: Scope, mode: Mode) -> Term:
+        subject, (first, *others) = self.term(form.parts[0], scope, mode), form.parts[1:]
+        is_tensor = subject.type == TENSOR and mode is not Mode.GUARD
+        if is_tensor or (subject.type == ANY and (mode is not Mode.GUARD or others)):
+            binds = mode in (Mode.MATCH, Mode.EITHER)
+            term = self.tensors.subscripted(form, subject, scope, binds=binds)
+            return term if is_tensor else Term(form.span, ANY, inner_terms(term))
+        if others or has_ellipsis([first]):
+            return self.wrong(form.span, "a list takes one index or one slice")
+        if mode is Mode.MATCH and not is_computed(subject):
+            return self.wrong(form.span, "this cannot be matched", "conditions go in `where`")
+        is_slice = isinstance(first, Form) and first.operator == ":"
+        written = first.parts if is_slice and isinstance(first, Form) else (first,)
+        bounds = (self.term(each, scope, Mode.GUARD) for each in written)
+        return self._formula(form.span, "slice" if is_slice else "index", (subject, *bounds))
 
     def _formula(self, span: Span, operator: str, parts: tuple[Term, ...]) -> Term:
         given = [part.type for part in parts]
@@ -202,8 +250,15 @@ class Inliner:
     def _call(self, call: Call, scope: Scope, mode: Mode, count: int) -> list[Term]:
         name, module = call.callee.text, scope.module
         definition = module.lookup(name)
+        is_op = bool(
+            definition.op or definition.broken if definition else module.dialect.revisions(name)
+        )
+        if call.others and not is_op:
+            return [self.wrong(call.others.span, f"`{name}` is no op, so it has no attributes")]
         if name in types.FUNCTIONS and definition is None:
             return [self._function(call, scope, mode)]
+        if name in ("rearrange", "fold") and definition is None and mode is not Mode.GUARD:
+            return [self._tensor_function(call, scope, mode)]
         operands = tuple(self.term(operand, scope, mode) for operand in call.operands)
         attributes = {key.text: self.term(value, scope, mode) for key, value in call.keywords}
         revisions = module.dialect.revisions(name)
@@ -215,7 +270,7 @@ class Inliner:
             help = suggestion(name, known) or "declare a fused op with `op`, or import its file"
             return [self.wrong(call.callee.span, f"`{name}` is not a known op or pattern", help)]
         if definition is None:
-            return self._operation(call, operands, attributes, revisions, None, mode, count)
+            return self._operation(call, operands, attributes, revisions, scope, mode, count)
         if len(module.definitions[name]) > 1:
             places = " and ".join(d.item.name.span.place for d in module.definitions[name])
             self.wrong(call.callee.span, f"two imports bring `{name}`", f"it is at {places}")
@@ -223,7 +278,7 @@ class Inliner:
             return [Term(call.span, ANY, operands)]
         if definition.op:
             schemas = [definition.op.schema]
-            return self._operation(call, operands, attributes, schemas, definition, mode, count)
+            return self._operation(call, operands, attributes, schemas, scope, mode, count)
         parameters = [each.name.text for each in definition.item.entries("input")]
         if attributes or len(operands) != len(parameters):
             message = f"`{name}` takes {plural(len(parameters), 'operand')}"
@@ -234,22 +289,37 @@ class Inliner:
     def _function(self, call: Call, scope: Scope, mode: Mode) -> Term:
         name = call.callee.text
         parts = []
+        is_pattern = name == "full" and mode in (Mode.MATCH, Mode.EITHER)
         for operand in call.operands:
             label = operand.text if isinstance(operand, Name) else ""
-            matched = scope.matched if name in (*types.FACTS, "known") else None
+            matched = scope.matched if name in (*types.FACTS, "known", "given") else None
             owner = matched if matched and label in matched.terms else scope
-            parts.append(self.term(operand, owner, Mode.GUARD))
-        if mode is Mode.MATCH:
-            help = f"the op is `{name.title()}`; " if name in ("shape", "rank", "range") else ""
-            return self.wrong(call.span, f"`{name}` cannot be matched", help + "test it in `where`")
+            parts.append(self.term(operand, owner, mode if is_pattern else Mode.GUARD))
+        if mode is Mode.MATCH and name in types.TESTS:
+            return self.wrong(call.span, f"`{name}` cannot be matched", "test it in `where`")
         if call.keywords:
             return self.wrong(call.span, f"`{name}` takes no attributes")
         return self._formula(call.span, name, tuple(parts))
+
+    def _tensor_function(self, call: Call, scope: Scope, mode: Mode) -> Term:
+        name = call.callee.text
+        wanted = "t" if name == "fold" else "t, from, to"
+        if call.keywords or len(call.operands) != len(wanted.split()):
+            return self.wrong(call.span, f"this must be `{name}({wanted})`")
+        operand = self.term(call.operands[0], scope, mode)
+        if not types.accepts(TENSOR, operand.type) or isinstance(operand, Blank):
+            return self.wrong(operand.span, f"`{name}` takes a tensor")
+        if name == "rearrange":
+            return self.tensors.rearranged(call, operand, scope, binds=mode is not Mode.BUILD)
+        if mode is Mode.MATCH:
+            return self.wrong(call.span, "`fold` cannot be matched", "declare a `weight`")
+        return Folded(call.span, TENSOR, (operand,))
 
     def pattern(
         self, definition: Definition, operands: Sequence[Term], mode: Mode, count: int
     ) -> list[Term]:
         item, scope = definition.item, Scope(definition.module, self.errors)
+        scope.is_pattern = True
         for parameter, operand in zip(item.entries("input"), operands, strict=True):
             scope.define(parameter.name, operand)
         for declaration in item.entries("const"):
@@ -261,7 +331,7 @@ class Inliner:
         guards = self.conditions(item.entries("where"), scope)
         if mode in (Mode.MATCH, Mode.EITHER):
             self.share(item.entries("shared"), scope)
-        scope.report_unused()
+            scope.report_unused()
         if mode in (Mode.BUILD, Mode.GUARD) and (guards or item.entries("const")):
             message = f"`{item.name.text}` has `const` or `where`, so it can only be matched"
             return [self.wrong(item.name.span, message)]
@@ -273,7 +343,7 @@ class Inliner:
         operands: tuple[Term, ...],
         attributes: dict[str, Term],
         revisions: Sequence[OpSchema],
-        definition: Definition | None,
+        scope: Scope,
         mode: Mode,
         count: int,
     ) -> list[Term]:
@@ -281,10 +351,12 @@ class Inliner:
         for key, _ in call.keywords:
             if keys.setdefault(key.text, key.span) is not key.span:
                 self.errors.append(defined_twice(key, keys[key.text], "given"))
+        definition = scope.module.lookup(call.callee.text)
         schema, declared = revisions[-1], definition.op if definition else None
         term = Operation(
             call.span, TENSOR, operands, (schema.key,), attributes, declared, schema.pure, count
         )
+        term.others = self._other_attributes(call.others, scope, mode)
         matching = mode is not Mode.BUILD
         if all(any(misuses(term, r, keys, matching=matching)) for r in reversed(revisions)):
             self.errors += misuses(term, schema, keys, matching=matching)
@@ -293,8 +365,25 @@ class Inliner:
             return [self.wrong(call.span, "write a constant as its value, or as a `const` name")]
         if schema.role is Role.IDENTITY and mode is Mode.MATCH:
             return [operands[0]]  # the search looks through every Identity
+        is_reshape = schema.key == scope.module.dialect.reshape_op and not declared
+        if is_reshape and operands[1:] and _is_by_effect(operands[1], mode):
+            # Sizes say what the result is like, which -1 or 0 in the graph may say as well.
+            return [Rearranged(call.span, TENSOR, operands[:1], source=None, target=operands[1])]
         first = self._intern(term, mode)
         return [first] + [Output(call.span, TENSOR, (first,), port) for port in range(1, count)]
+
+    def _other_attributes(
+        self, written: Name | Form | None, scope: Scope, mode: Mode
+    ) -> Term | None:
+        if isinstance(written, Form) and mode is Mode.BUILD:
+            help = "write `...label` to pass on those of a matched node"
+            return self.wrong(written.span, "a new node cannot have just any attributes", help)
+        if not isinstance(written, Name):
+            return written and Rest(written.span, ANY)
+        if scope.matched is None or written.text not in scope.matched.later:
+            help = "in `replace`, `...label` passes on the attributes of a node in `match`"
+            return self.wrong(written.span, f"`{written.text}` is no label of the match", help)
+        return self._name(written, scope.matched, Mode.GUARD)
 
     def _intern(self, term: Operation, mode: Mode) -> Term:
         """One term for all equal stateless expressions. A chain may be grouped anew each time."""
@@ -303,11 +392,20 @@ class Inliner:
         key = (
             mode,
             term.ops,
+            term.operator,
+            term.others,
             term.results,
             tuple(map(_identity, term.parts)),
             *((name, _identity(value)) for name, value in term.attributes.items()),
         )
         return self._interned.setdefault(key, term)
+
+
+def _is_by_effect(sizes: Term, mode: Mode) -> bool:
+    """Whether a reshape to these sizes stands for any layout ops that do the same."""
+    if mode is Mode.BUILD:
+        return is_list(sizes) and any(isinstance(term, SizeName) for term in sizes.parts)
+    return mode is Mode.MATCH and is_computed(sizes)
 
 
 def _identity(term: Term) -> Any:

@@ -43,6 +43,7 @@ class Loader:
         self._dialects = dialects
         self._errors: list[Diagnostic] = []
         self._loaded: dict[str, tuple[Module, list[Rule]] | None] = {}
+        self._bundled: set[Module] = set()
         self._open: dict[str, str] = {}
 
     def load_files(self, paths: Iterable[Path]) -> list[Rule]:
@@ -82,6 +83,10 @@ class Loader:
             self._open[key] = str(path)
             self._loaded[key] = self._text(text, str(path), path.parent)
             del self._open[key]
+            if (loaded := self._loaded[key]) and Path(key).is_relative_to(
+                os.path.realpath(BUNDLED)
+            ):
+                self._bundled.add(loaded[0])
         return self._loaded[key]
 
     def _text(self, text: str, name: str, folder: Path) -> tuple[Module, list[Rule]] | None:
@@ -132,5 +137,7 @@ class Loader:
             # A copy of a file, such as one of the bundled library, brings nothing new.
             both = [*into.definitions.get(name, []), *definitions]
             distinct = {each.item.name.span.source.text: each for each in reversed(both)}
-            into.definitions[name] = list(distinct.values())[::-1]
+            # A name that the library gains must not clash with one that its users already have.
+            own = [each for each in distinct.values() if each.module not in self._bundled]
+            into.definitions[name] = (own or list(distinct.values()))[::-1]
         return True

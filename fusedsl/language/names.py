@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from fusedsl.errors import nearest
 from fusedsl.ir.dialect import Dialect
+from fusedsl.ir.numbers import DTYPES
 from fusedsl.language.source import Diagnostic, Span
 from fusedsl.language.syntax import Item, Name
-from fusedsl.language.terms import Op, Reference, Term
+from fusedsl.language.terms import Op, Reference, SizeName, Term
 
 
 @dataclass(eq=False, slots=True)
@@ -55,7 +56,10 @@ class Scope:
         self.used: set[str] = set()
         self.later: dict[str, Span] = {}
         """Names that a line further down assigns."""
+        self.sizes: set[str] = set()
+        """Names that stand for sizes. One that is used once still says what an axis is."""
         self.references: dict[str, Reference] = {}
+        self.is_pattern = False
         self.matched: Scope | None = None
         """In `replace`, the scope of `match`, whose labels can be asked for their facts."""
 
@@ -66,6 +70,15 @@ class Scope:
         self.terms[name.text], self.places[name.text] = term, name.span
         if name.text in self.references:
             self.references[name.text].parts = (term,)
+
+    def knows(self, name: str) -> bool:
+        return name in self.terms or name in self.later or name in DTYPES
+
+    def define_size(self, name: Name) -> Term:
+        size = SizeName(name.span, "int", name=name.text, optional=True)
+        self.define(name, size)
+        self.sizes.add(name.text)
+        return size
 
     def report_undeclared(self, name: Name, other_names: Iterable[str]) -> None:
         places = self.later | self.places
@@ -82,6 +95,6 @@ class Scope:
         self.errors.append(Diagnostic(name.span, message, help))
 
     def report_unused(self, exempt: Iterable[str] = ()) -> None:
-        for name in self.terms.keys() - self.used - set(exempt):
+        for name in self.terms.keys() - self.used - self.sizes - set(exempt):
             help = "use it or remove it; `_` skips a result"
             self.errors.append(Diagnostic(self.places[name], f"`{name}` is never used", help))

@@ -9,6 +9,7 @@ from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedInput
 
+from fusedsl.ir.sizes import OPEN_END
 from fusedsl.language import limits
 from fusedsl.language.cache import path_for
 from fusedsl.language.source import Diagnostic, RuleError, Source, Span
@@ -24,6 +25,7 @@ from fusedsl.language.syntax import (
     Form,
     Item,
     Name,
+    TensorType,
 )
 from fusedsl.language.syntax_errors import explain_syntax_error
 
@@ -123,7 +125,7 @@ class _Builder(Transformer[Token, File], threading.local):
     def _led_by_keyword(self, parts: list[Any]) -> Clause:
         return Clause(self._span(parts[0]), str(parts[0]), tuple(parts[1:]))
 
-    attributes = body = domain = network = scope = exclude = _led_by_keyword
+    attributes = body = domain = network = scope = weights = _led_by_keyword
     inputs = outputs = captures = match = shared = where = replace = _led_by_keyword
 
     def ports(self, parts: list[Any]) -> Clause:
@@ -139,17 +141,35 @@ class _Builder(Transformer[Token, File], threading.local):
         return Clause(values[0].span, "return", tuple(values))
 
     def count(self, parts: list[Any]) -> Clause:
-        keyword, ops, comparison, number = parts
+        keyword, ops, comparison, number, only_if = parts
         count = Count(ops, " ".join(comparison.split()), self.number([number]))
-        return Clause(self._between(keyword, number), "count", (count,))
+        return Clause(self._between(keyword, number), "count", (count,), only_if)
+
+    def exclude(self, parts: list[Any]) -> Clause:
+        keyword, ops, only_if = parts
+        return Clause(self._span(keyword), "exclude", ops, only_if)
 
     def counted(self, names: list[Name]) -> tuple[Name, ...]:
         return tuple(names)
+
+    excluded = counted
 
     def declaration(self, parts: list[Any]) -> Declaration:
         return Declaration(parts[0], parts[1] is not None, *parts[2:])
 
     capture = declaration
+
+    def tensor(self, parts: list[Any]) -> Declaration:
+        return Declaration(parts[0], parts[1] is not None, tensor_type=parts[2])
+
+    def tensor_type(self, parts: list[Any]) -> TensorType:
+        dtype = parts[0] if isinstance(parts[0], Name) else None
+        shape = parts[-1] if isinstance(parts[-1], Form) else None
+        return TensorType(parts[0].span.to(parts[-1].span), dtype, shape)
+
+    def typed_assignment(self, parts: list[Any]) -> Assignment:
+        label, tensor_type, value = parts
+        return Assignment((label,), value, tensor_type)
 
     def attribute(self, parts: list[Any]) -> Declaration:
         return Declaration(parts[0], False, parts[1], parts[2])
@@ -185,14 +205,26 @@ class _Builder(Transformer[Token, File], threading.local):
         callee, _, *arguments, closing = parts
         operands: list[Expression] = []
         keywords: list[tuple[Name, Expression]] = []
+        others = None
         for argument in arguments:
-            if type(argument) is tuple:
+            if others:
+                raise _refuse(others.span, "`...` must be the last in its brackets")
+            if type(argument) is Form and argument.operator == "...":
+                others = argument.parts[0] if argument.parts else argument
+            elif type(argument) is tuple:
                 keywords.append(argument)
             elif keywords:
                 raise _refuse(argument.span, "an operand follows an attribute", "operands go first")
             else:
                 operands.append(argument)
-        return Call(callee.span.to(self._span(closing)), callee, tuple(operands), tuple(keywords))
+        span = callee.span.to(self._span(closing))
+        assert others is None or isinstance(others, Name | Form)
+        return Call(span, callee, tuple(operands), tuple(keywords), others)
+
+    def ellipsis(self, parts: list[Any]) -> Form:
+        return Form(self._span(parts[0]), "...", tuple(parts[1:]))
+
+    passed_on = ellipsis
 
     def keyword(self, parts: list[Any]) -> tuple[Any, ...]:
         return tuple(parts)
@@ -203,14 +235,17 @@ class _Builder(Transformer[Token, File], threading.local):
     def list_(self, parts: list[Any]) -> Form:
         return Form(self._between(parts[0], parts[-1]), "list", tuple(parts[1:-1]))
 
-    def index(self, parts: list[Any]) -> Form:
-        return Form(parts[0].span.to(self._span(parts[-1])), "index", (parts[0], parts[2]))
+    shape = list_
 
-    def slice_(self, parts: list[Any]) -> Form:
-        subject, _, start, stop, closing = parts
-        span = subject.span.to(self._span(closing))
-        bounds = start or Constant(span, 0), stop or Constant(span, 2**63 - 1)
-        return Form(span, "slice", (subject, *bounds))
+    def subscripted(self, parts: list[Any]) -> Form:
+        subject, _, *subscripts, closing = parts
+        return Form(subject.span.to(self._span(closing)), "[]", (subject, *subscripts))
+
+    def bounds(self, parts: list[Any]) -> Form:
+        start, colon, stop = parts
+        span = self._span(colon)
+        ends = start or Constant(span, 0), stop or Constant(span, OPEN_END)
+        return Form(ends[0].span.to(ends[1].span), ":", ends)
 
     def name(self, parts: list[Token]) -> Name:
         return Name(self._span(parts[0]), parts[0].value)

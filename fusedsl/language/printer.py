@@ -56,6 +56,14 @@ def call(
     return Printed(f"{name}({', '.join([*(operand.text for operand in operands), *named])})")
 
 
+def filled_in(template: str, operands: Sequence[Printed]) -> Printed:
+    """An operand at the very start is subscripted, and so may need brackets."""
+    texts = [each.text for each in operands]
+    if template.startswith("{}") and operands[0].operator:
+        texts[0] = f"({texts[0]})"
+    return Printed(template.format(*texts))
+
+
 def operation(operator: str, operands: Sequence[Printed]) -> Printed:
     """The grouping is kept as it is: `a * b * c` would stand for every grouping."""
 

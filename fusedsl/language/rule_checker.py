@@ -14,14 +14,21 @@ from fusedsl.language.terms import (
     TENSOR,
     Blank,
     Choice,
+    Declared,
     Formula,
     Guarded,
     Operation,
     Output,
+    Rearranged,
     Reference,
+    SizeName,
+    Subscripted,
     Term,
     Variable,
     inner_terms,
+    is_computed,
+    is_list,
+    is_test,
     reachable,
 )
 
@@ -30,6 +37,7 @@ _NEEDED = {
     "match": "counts alone cannot tell a scope from one that computes something else",
     "replace": "say what to build in place of the match",
 }
+_COMPUTED = Operation | Output | Rearranged | Subscripted
 _MOVERS = {
     "Concat",
     "ConcatV2",
@@ -60,10 +68,20 @@ def check_rule(item: Item, module: Module, inliner: Inliner) -> Rule | None:
         return None
 
     matched, built = Scope(module, inliner.errors), Scope(module, inliner.errors)
-    inputs = tuple(inliner.declare(matched, each) for each in item.entries("input"))
+    tensors = [*item.entries("input"), *item.entries("weight")]
+    inputs = tuple(inliner.declare(matched, each) for each in tensors)
+    weights = inputs[len(item.entries("input")) :]
     variables = (*inputs, *(inliner.declare(matched, each) for each in item.entries("const")))
-    built.terms, built.places, built.matched = dict(matched.terms), dict(matched.places), matched
+    declarations = [
+        inliner.tensors.declared(variable, each.tensor_type, matched)
+        for variable, each in zip(inputs, tensors, strict=True)
+        if each.tensor_type
+    ]
+    declarations += (Declared(w.span, "bool", subject=w, is_weight=True) for w in weights)
     inliner.block(item.entries("match"), matched, Mode.MATCH)
+    for name in [*(variable.name for variable in variables), *matched.sizes]:
+        built.terms[name], built.places[name] = matched.terms[name], matched.places[name]
+    built.sizes, built.matched = set(matched.sizes), matched
     inliner.share(item.entries("shared"), matched)
     guards = inliner.conditions(item.entries("where"), matched)
     inliner.block(item.entries("replace"), built, Mode.BUILD)
@@ -78,6 +96,7 @@ def check_rule(item: Item, module: Module, inliner: Inliner) -> Rule | None:
     built.report_unused(exempt=[*output_names, *(variable.name for variable in variables)])
     if len(inliner.errors) == errors_before:
         _check_bindings(outputs, guards, matched, inliner)
+        _check_sizes(outputs, declarations, inliner)
     building = _built_operations(outputs)
     for term in building:
         if not term.declared and module.dialect.revisions(term.ops[0])[-1].role in FLOW_ROLES:
@@ -97,7 +116,8 @@ def check_rule(item: Item, module: Module, inliner: Inliner) -> Rule | None:
         conditions=conditions,
         inputs=inputs,
         outputs=outputs,
-        guards=guards,
+        weights=weights,
+        guards=(*declarations, *guards),
         shared=tuple(inliner.shared),
         labels={term: name for name, term in reversed(matched.terms.items())},
         op=_main_op(building, outputs, module.dialect) or module.dialect.identity_op,
@@ -122,8 +142,10 @@ def _scope_conditions(item: Item, module: Module, inliner: Inliner) -> Iterator[
         if clause.keyword in ("count", "exclude") and not item.entries("scope"):
             help = 'add a line like `scope "name"`'
             inliner.wrong(clause.span, f"`{clause.keyword}` needs a scope to look in", help)
+        only_if = op_key(clause.only_if) if clause.only_if else None
         if clause.keyword == "exclude":
-            yield from (ScopeCondition(n.span, (op_key(n),), "exclude", 0) for n in clause.entries)
+            for name in clause.entries:
+                yield ScopeCondition(name.span, (op_key(name),), "exclude", 0, only_if)
         elif clause.keyword == "count":
             names, comparison, number = clause.entries[0]
             if not isinstance(number.value, int):
@@ -131,14 +153,14 @@ def _scope_conditions(item: Item, module: Module, inliner: Inliner) -> Iterator[
             elif comparison == "multiple of" and not number.value:
                 inliner.wrong(number.span, "nothing is a multiple of 0", "write `== 0`")
             ops = tuple(dict.fromkeys(map(op_key, names)))
-            yield ScopeCondition(clause.span, ops, comparison, number.value)
+            yield ScopeCondition(clause.span, ops, comparison, number.value, only_if)
 
 
 def _outputs(
     declarations: Sequence[Declaration], matched: Scope, built: Scope, inliner: Inliner
 ) -> Iterator[RuleOutput]:
     seen: dict[str, Name] = {}
-    for name, optional, _, _ in declarations:
+    for name, optional, *_ in declarations:
         if seen.setdefault(name.text, name) is not name:
             inliner.errors.append(defined_twice(name, seen[name.text].span))
             continue
@@ -163,17 +185,18 @@ def _check_bindings(
     """Every name is tied to the graph, and what is needed is bound in every alternative."""
     pattern = set(reachable(output.matched for output in outputs))
     for name, term in matched.terms.items():
-        if term not in pattern and not isinstance(term, Output):
+        if term not in pattern and not isinstance(term, Output | SizeName):
             help = "only what an output is computed from is matched"
             inliner.wrong(matched.places[name], f"`{name}` is not used in the match", help)
     for output in outputs:
         heads = postorder([output.matched], lambda t: t.parts if _is_wrapper(t) else ())
-        if not all(_is_wrapper(head) or isinstance(head, Operation | Output) for head in heads):
+        if not all(_is_wrapper(head) or isinstance(head, _COMPUTED) for head in heads):
             message = f"`{output.name}` must be computed by an op, in every alternative"
             inliner.wrong(matched.places[output.name], message)
     for term in pattern:
         for value in term.attributes.values() if isinstance(term, Operation) else ():
-            options = [t for t in reachable([value]) if isinstance(t, Choice)]
+            written = postorder([value], lambda t: () if is_computed(t) else t.parts)
+            options = [t for t in written if isinstance(t, Choice)]
             if any(isinstance(t, Variable) for t in reachable(options)):
                 inliner.wrong(value.span, "alternatives of an attribute must be literals")
 
@@ -182,7 +205,9 @@ def _check_bindings(
     for output in outputs:
         bound = certain | analysis.always_bound([output.matched]) if output.optional else certain
         needs = [output.built, *guards] if not (required and output.optional) else [output.built]
-        for term in postorder(needs, lambda t: () if t in pattern else inner_terms(t)):
+        for term in postorder(
+            needs, lambda t: () if t in pattern or is_test(t) else inner_terms(t)
+        ):
             needed = isinstance(term, Variable) and not term.optional
             needed |= not isinstance(term, Variable) and term.type == "tensor"
             if term in pattern and term not in bound and needed:
@@ -191,6 +216,22 @@ def _check_bindings(
                 place = matched.places.get(name, term.span)
                 message = f"`{name}` is needed, but some alternative leaves it unbound"
                 inliner.wrong(place, message, help if isinstance(term, Variable) else "")
+
+
+def _check_sizes(
+    outputs: Sequence[RuleOutput], declarations: Sequence[Declared], inliner: Inliner
+) -> None:
+    """A name in capitals that no shape or list binds is more likely a slip than a size."""
+    terms = reachable(output.matched for output in outputs)
+    guards = [*declarations, *(c for t in terms if isinstance(t, Guarded) for c in t.conditions)]
+    shapes = [guard.shape for guard in guards if isinstance(guard, Declared) and guard.shape]
+    shapes += filter(is_list, terms)
+    shapes += (each for t in terms if isinstance(t, Subscripted) for each in t.subscripts)
+    bound = set(reachable(shapes))
+    for term in terms:
+        if isinstance(term, SizeName) and term not in bound:
+            help = "declare it with `input` or `const`, or assign it; a size stands in a shape"
+            inliner.wrong(term.span, f"`{term.name}` is not declared", help)
 
 
 def _is_wrapper(term: Term) -> bool:
@@ -209,6 +250,8 @@ def _main_op(
     declared = [term.declared.schema.name for term in building if term.declared]
     if declared:
         return declared[-1]
+    if heirs := [term.ops[0] for term in building if term.others]:
+        return heirs[0]
 
     def weight(term: Operation) -> tuple[bool, int, int]:
         """A helper moves data about, or only takes constants. The fused op is given the most."""

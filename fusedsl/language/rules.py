@@ -16,6 +16,8 @@ class ScopeCondition(NamedTuple):
     ops: tuple[str, ...]
     comparison: str
     number: int
+    only_if: str | None = None
+    """The op that a scope must hold for the condition to apply."""
 
 
 class RuleOutput(NamedTuple):
@@ -34,6 +36,8 @@ class Rule:
     scope: str | None
     conditions: tuple[ScopeCondition, ...]
     inputs: tuple[Variable, ...]
+    weights: tuple[Variable, ...]
+    """Those of the inputs that must be constants."""
     outputs: tuple[RuleOutput, ...]
     guards: tuple[Term, ...]
     shared: tuple[Term, ...]

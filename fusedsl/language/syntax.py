@@ -22,10 +22,12 @@ class Call(NamedTuple):
     callee: Name
     operands: tuple["Expression", ...]
     keywords: tuple[tuple[Name, "Expression"], ...]
+    others: "Name | Form | None" = None
+    """For the attributes that are not named: `...` for any, or the label in `...label`."""
 
 
 class Form(NamedTuple):
-    """Any other expression: `_`, an operator, `|`, `if`, brackets, a list, an index or a slice."""
+    """Any other expression: `_`, `...`, an operator, `|`, `if`, brackets, a list or a subscript."""
 
     span: Span
     operator: str
@@ -35,9 +37,18 @@ class Form(NamedTuple):
 Expression = Name | Constant | Call | Form
 
 
+class TensorType(NamedTuple):
+    """As in `float[B, S]`. Either part may be left out."""
+
+    span: Span
+    dtype: Name | None
+    shape: Form | None
+
+
 class Assignment(NamedTuple):
     targets: tuple[Name | None, ...]
     value: Expression
+    tensor_type: TensorType | None = None
 
 
 class Declaration(NamedTuple):
@@ -45,6 +56,7 @@ class Declaration(NamedTuple):
     optional: bool = False
     type: Name | None = None
     default: Expression | None = None
+    tensor_type: TensorType | None = None
 
 
 class Count(NamedTuple):
@@ -59,6 +71,8 @@ class Clause(NamedTuple):
     span: Span
     keyword: str
     entries: tuple[Any, ...]
+    only_if: Name | None = None
+    """Of a `count` or `exclude`: the op that a scope must hold for it to apply."""
 
 
 class Item(NamedTuple):
@@ -77,6 +91,8 @@ class Item(NamedTuple):
                 yield from clause.entries
             else:
                 yield from (e.value for e in clause.entries if isinstance(e, Assignment))
+                typed = (e for e in clause.entries if isinstance(e, Assignment | Declaration))
+                yield from (t.shape for e in typed if (t := e.tensor_type) and t.shape)
 
 
 class File(NamedTuple):

@@ -22,6 +22,7 @@ _KEYWORDS = {
     "count",
     "exclude",
     "input",
+    "weight",
     "output",
     "match",
     "replace",

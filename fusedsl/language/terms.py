@@ -31,6 +31,10 @@ class Variable(Term):
     optional: bool = False
 
 
+class SizeName(Variable):
+    """A size that a shape binds. It need not be a number."""
+
+
 @dataclass(eq=False, repr=False, slots=True)
 class Literal(Term):
     value: Any = None
@@ -49,6 +53,41 @@ class Operation(Term):
     """How many of its outputs the rule counts on."""
     is_chain: bool = False
     """Whether it stands for several nodes that join its operands in any order and grouping."""
+    operator: str = ""
+    """Set if it is written with a sign, and so also stands for other ops with the same result."""
+    others: Term | None = None
+    """For the attributes that it does not name: a `Rest` for any, or a label to take them from."""
+
+
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
+class Rearranged(Term):
+    """Its one operand, in another layout."""
+
+    source: Term | None
+    """None if the elements keep their order, whatever shape the operand has."""
+    target: Term
+
+
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
+class Subscripted(Term):
+    """A slice of its one operand."""
+
+    subscripts: tuple[Term, ...]
+    """Each is an index, a `Rest`, or a formula `:` of two bounds."""
+
+
+class Folded(Term):
+    """Its one operand, to be stored as a constant if it is computed from constants alone."""
+
+
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
+class Declared(Term):
+    """A guard that a declaration stands for. It holds for a name that is not bound."""
+
+    subject: Term
+    dtypes: frozenset[str] = frozenset()
+    shape: Term | None = None
+    is_weight: bool = False
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -66,7 +105,7 @@ class Choice(Term):
 
 @dataclass(eq=False, repr=False, slots=True)
 class Guarded(Term):
-    """The result of a pattern that has a `where`."""
+    """The result of a pattern that has a `where`, or a label that has a type."""
 
     conditions: tuple[Term, ...] = ()
 
@@ -90,6 +129,10 @@ class Blank(Term):
     """`_`: any attribute value, or an optional operand that is left out."""
 
 
+class Rest(Term):
+    """`...`: any number of axes."""
+
+
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Op:
     """A fused op: its prototype and, if it has a body, the terms of its results."""
@@ -103,6 +146,10 @@ class Op:
 def inner_terms(term: Term) -> tuple[Term, ...]:
     if isinstance(term, Operation) and term.attributes:
         return (*term.parts, *term.attributes.values())
+    if isinstance(term, Rearranged):
+        return (*term.parts, *filter(None, [term.source]), term.target)
+    if isinstance(term, Subscripted):
+        return (*term.parts, *term.subscripts)
     return term.parts
 
 
@@ -112,6 +159,25 @@ def reachable(roots: Iterable[Term]) -> list[Term]:
 
 def is_list(term: Term) -> bool:
     return isinstance(term, Formula) and term.operator == "list"
+
+
+def is_computed(term: Term) -> bool:
+    """Whether it stands for a value that depends on sizes or facts, and so is no plain constant."""
+    if is_list(term):
+        return any(map(is_computed, term.parts))
+    return isinstance(term, Formula | SizeName | Rest)
+
+
+def is_test(term: Term) -> bool:
+    """Whether it only asks if a name is bound."""
+    return isinstance(term, Formula) and term.operator == "given"
+
+
+def factors(size: Term) -> list[Term]:
+    """Of a product such as `H * D`."""
+    if isinstance(size, Formula) and size.operator == "*":
+        return [factor for part in size.parts for factor in factors(part)]
+    return [size]
 
 
 def resolved(term: Term) -> Term:

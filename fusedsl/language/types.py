@@ -3,18 +3,27 @@
 from collections.abc import Sequence
 from typing import Any
 
+from fusedsl.ir.numbers import DTYPES, FLOATS, INTEGERS
 from fusedsl.language.terms import ANY, TENSOR
 
 DECLARABLE = ("int", "float", "bool", "string", "ints", "floats")
 FACTS = ("rank", "shape", "dtype")
-FUNCTIONS = (*FACTS, "len", "range", "known")
+TESTS = ("given", "known", "proved")
+FUNCTIONS = (*FACTS, "len", "range", "product", "reduced", "full", *TESTS)
+DTYPE_CLASSES = {"float": FLOATS, "int": INTEGERS} | {name: frozenset([name]) for name in DTYPES}
+FULL = "uniform tensor"
 EMPTY_LIST = "[]"
 _NUMBERS = {"int", "float"}
 _SIGNATURES = {
     "rank": ([TENSOR], "int"),
     "shape": ([TENSOR], "ints"),
     "dtype": ([TENSOR], "dtype"),
+    "given": ([ANY], "bool"),
     "known": ([ANY], "bool"),
+    "proved": (["bool"], "bool"),
+    "product": (["ints"], "int"),
+    "reduced": (["ints", "ints"], "ints"),
+    "full": (["ints", "float"], FULL),
     "range": (["int", "int"], "ints"),
     "not": (["bool"], "bool"),
     "and": (["bool", "bool"], "bool"),
@@ -58,6 +67,10 @@ def result_of(operator: str, types: Sequence[str]) -> str | None:
         return element and (EMPTY_LIST if element == ANY else element + "s")
     if operator == "len":
         return "int" if len(types) == 1 and element_of(types[0]) else None
+    if operator == "index" and types[1] == "ints" and element_of(types[0]):
+        return types[0]
+    if operator == "index" and types[1] == ANY and element_of(types[0]):
+        return ANY  # it may yet turn out to be a list
     if operator in ("index", "slice"):
         if not element_of(types[0]) or not all(accepts("int", bound) for bound in types[1:]):
             return None

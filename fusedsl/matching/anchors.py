@@ -4,12 +4,23 @@ from collections.abc import Callable, Container, Hashable, Iterable, Iterator, M
 from dataclasses import dataclass
 from functools import partial
 
+from fusedsl.analysis.layouts import LONGEST_CHAIN
+from fusedsl.analysis.noops import NoOps
 from fusedsl.analysis.snapshot import Snapshot
 from fusedsl.compiling.pattern import Pattern
-from fusedsl.compiling.vertices import ConstantVertex, InputVertex, OpVertex, PortVertex, Vertex
+from fusedsl.compiling.vertices import (
+    ConstantVertex,
+    InputVertex,
+    LayoutVertex,
+    OpVertex,
+    PortVertex,
+    SliceVertex,
+    Vertex,
+)
 from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.order import postorder
 from fusedsl.ir.schema import Role
+from fusedsl.matching.chains import MOST_FURTHER_TERMS
 
 
 @dataclass(eq=False, slots=True)
@@ -33,6 +44,9 @@ class Anchors:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
+        dialect = snapshot.body.dialect
+        self._layout_ops = tuple(sorted(dialect.layout_ops))
+        self._inverse_ops = {"/": (dialect.reciprocal_op,), "-": dialect.operators["neg"]}
         self._climbs: dict[Hashable, _Climb] = {}
         self._queues: dict[_Climb, tuple[Container[Node], list[Value]]] = {}
         """A climb's values, last first, less those that have been seen to be among some taken nodes."""
@@ -56,7 +70,10 @@ class Anchors:
         closest = self._plan(pattern, vertex, known)
         yield from self._untaken(closest, taken)
         unique = {v: value for v, value in known.items() if _is_unique(v, value.source.node)}
-        further = self._plan(pattern, vertex, unique)
+        key = (vertex, *unique.items())  # most mappings at one anchor agree on these
+        further = self._climbs.get(key) or self._climbs.setdefault(
+            key, self._plan(pattern, vertex, unique)
+        )
         if further is not closest:
             tried = set(_values(closest))
             yield from (value for value in self._untaken(further, taken) if value not in tried)
@@ -81,8 +98,17 @@ class Anchors:
             below = [climbs[part] for part in parts if part in climbs]
             if each in known:
                 climbs[each] = self._at(known[each].source)
+            elif isinstance(each, OpVertex) and each.may_be_virtual:
+                if below:
+                    climbs[each] = self._joined([self._to_op(each, below), *below], None)
             elif isinstance(each, OpVertex):
-                climbs[each] = self._to_op(each, below)
+                climbs[each] = self._to_op(each, below, each in pattern.final_sums)
+            elif type(each) is LayoutVertex:
+                if below:
+                    moved = self._to_readers(below[0], self._layout_ops, LONGEST_CHAIN)
+                    climbs[each] = self._joined([moved, *below], None)
+            elif type(each) is SliceVertex:
+                climbs[each] = self._to_slices(below)
             elif below and len(below) == len(parts):
                 climbs[each] = self._joined(below, each.port if type(each) is PortVertex else None)
         return climbs.get(vertex) or self._at_heads(pattern, vertex)
@@ -99,24 +125,40 @@ class Anchors:
         return self._climbs[ops]
 
     def _at_heads(self, pattern: Pattern, vertex: Vertex) -> _Climb:
-        """For a choice that is met again, round a loop, before its sides have their climbs."""
+        """Where nothing upstream has a climb, as for a choice that is met again round a loop."""
         climbs = []
         for head in pattern.heads(vertex):
             port = head.port if isinstance(head, PortVertex) else 0
             for each in pattern.parts[head] if port else [head]:
                 if isinstance(each, OpVertex):
-                    climbs.append(self._joined([self._at_ops(each.term.ops)], port))
+                    climbs.append(self._joined([self._at_ops(each.host_ops)], port))
+                elif isinstance(each, SliceVertex):
+                    climbs.append(self._to_slices([]))
+                elif isinstance(each, LayoutVertex):
+                    climbs.append(self._at_ops(self._layout_ops))
         return self._joined(climbs, None)
 
-    def _to_op(self, vertex: OpVertex, below: Sequence[_Climb]) -> _Climb:
-        term = vertex.term
-        direct, best = self._at_ops(term.ops), min(below, key=lambda c: c.cost, default=None)
+    def _to_op(self, vertex: OpVertex, below: Sequence[_Climb], is_mixed: bool = False) -> _Climb:
+        term, ops = vertex.term, vertex.host_ops
+        direct, best = self._at_ops(ops), min(below, key=lambda c: c.cost, default=None)
         # Of equally rare starts the deeper is better, as each step up weeds out more.
         if best is None or direct.cost < best.cost:
             return direct
+        if term.operator in self._inverse_ops:
+            best = self._joined(
+                [best, self._to_readers(best, self._inverse_ops[term.operator])], None
+            )
         most = len(term.parts) - 1 if term.is_chain else 1
-        climb = _Climb([best], partial(_readers, ops=term.ops, most=most), best.starts)
-        return self._climbs.setdefault((best, term.ops, most), climb)
+        return self._to_readers(best, ops, most + MOST_FURTHER_TERMS if is_mixed else most)
+
+    def _to_readers(self, below: _Climb, ops: tuple[str, ...], most: int = 1) -> _Climb:
+        step = partial(_readers, ops=ops, most=most, noops=self.snapshot.noops)
+        return self._climbs.setdefault((below, ops, most), _Climb([below], step, below.starts))
+
+    def _to_slices(self, below: Sequence[_Climb]) -> _Climb:
+        ops = tuple(sorted(self.snapshot.body.dialect.slicing_ops))
+        nodes = self._to_readers(below[0], ops) if below else self._at_ops(ops)
+        return self._climbs.setdefault((nodes, "results"), _Climb([nodes], _results, nodes.starts))
 
     def _joined(self, below: Sequence[_Climb], port: int | None) -> _Climb:
         """The values of any of these, or their nodes' results at `port`."""
@@ -136,19 +178,27 @@ def _at_port(values: Iterable[Value], port: int | None) -> list[Value]:
     return list(dict.fromkeys(values if port is None else (v.node.output(port) for v in values)))
 
 
-def _readers(values: list[Value], ops: tuple[str, ...], most: int) -> list[Value]:
-    """The results of readers with one of these ops, up to `most` in a row."""
+def _results(values: Iterable[Value]) -> list[Value]:
+    return [result for value in values for result in value.node.results]
+
+
+def _readers(values: list[Value], ops: tuple[str, ...], most: int, noops: NoOps) -> list[Value]:
+    """The results of readers with one of these ops, up to `most` in a row. No-ops do not count."""
     reached: dict[Value, None] = {}
+    passed: set[Value] = set()
     for _ in range(most):
         found = []
         for value in values:
             for reader in value.readers:
                 result = reader.result
-                if result.source is not result:
-                    values.append(result)
-                elif reader.op in ops and result not in reached:
+                if reader.op in ops and result not in reached:
                     reached[result] = None
                     found.append(result)
+                if result not in passed and (result.source is not result or noops.may_pass(reader)):
+                    passed.add(result)
+                    values.append(result)
+            if value.node.schema.role is Role.ENTER:
+                values += (n.result for n in value.node.control_readers or () if n.is_constant)
         values = found
     return list(reached)
 

@@ -25,6 +25,8 @@ def failed_conditions(rule: Rule, path: str, scopes: Scopes) -> list[Obstacle]:
     counts = scopes.counts(path) if rule.conditions else Counter()
     failures = []
     for condition in rule.conditions:
+        if condition.only_if and not counts[condition.only_if]:
+            continue
         count = sum(counts[op] for op in condition.ops)
         holds, _ = _COMPARISONS[condition.comparison]
         if not holds(count, condition.number):

@@ -12,8 +12,9 @@ from fusedsl.ir.graph import Node
 from fusedsl.language.rules import Rule
 from fusedsl.matching.anchors import Anchors
 from fusedsl.matching.counts import failed_conditions
+from fusedsl.matching.decoding import decode
 from fusedsl.matching.guards import FailedGuard, failed_guard
-from fusedsl.matching.match import Anchor, Match, decode
+from fusedsl.matching.match import Anchor, Match
 from fusedsl.matching.readings import Bounds
 from fusedsl.matching.refusals import Code, Obstacle, Refusal
 from fusedsl.matching.search import BUDGET, Search
@@ -26,11 +27,11 @@ class CompiledRule:
 
     def __init__(self, rule: Rule, dialect: Dialect) -> None:
         self.rule, self._dialect = rule, dialect
-        self.needed = needed_ops(rule)
+        self.needed = needed_ops(rule, dialect)
 
     @cached_property
     def pattern(self) -> Pattern:
-        return Pattern(self.rule, pattern_graph(self.rule), self._dialect)
+        return Pattern(self.rule, pattern_graph(self.rule, self._dialect), self._dialect)
 
     def could_match(self, snapshot: Snapshot) -> bool:
         return all(any(op in snapshot.by_op for op in ops) for ops in self.needed)
@@ -63,7 +64,7 @@ class Finder:
         """The match with the earliest alternatives that passes its guards, or why none does."""
         best: Match | None = None
         nearest: FailedGuard | None = None
-        nearest_merit = (-1, 0)
+        nearest_merit = (-2, 0)
         for match in self.matches(anchor):
             failure = failed_guard(match)
             if failure is None:
@@ -82,7 +83,7 @@ class Finder:
         search = self.search
         bounds = Bounds(anchor.scope, taken)
         for mapping in search.mappings(anchor.root, anchor.value, bounds, self._budget):
-            if match := decode(mapping, search.pattern, anchor, self._snapshot.equivalence):
+            if match := decode(mapping, search.pattern, anchor, self._snapshot):
                 yield match
 
     def _all_anchors(self) -> list[Anchor]:

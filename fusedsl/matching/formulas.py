@@ -5,8 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fusedsl.ir.facts import is_static
 from fusedsl.ir.graph import Value
-from fusedsl.ir.knowledge import static_part
+from fusedsl.ir.knowledge import Sizes
+from fusedsl.ir.sizes import Polynomial, Size, are_equal, is_less, product, symbols
 from fusedsl.language.terms import (
     TENSOR,
     Blank,
@@ -18,6 +20,7 @@ from fusedsl.language.terms import (
     Term,
     Variable,
 )
+from fusedsl.language.types import TESTS
 
 _LONGEST_LIST = 100_000
 _MOST_ELEMENTS = 1 << 21
@@ -28,6 +31,8 @@ class Unknown:
     reason: str
     tensor: Value | None = None
     """The tensor of which more would have to be known."""
+    size: Polynomial | None = None
+    """Set if it is a size that can still be computed with, and compared."""
 
     def explained(self) -> str:
         tensor = self.tensor
@@ -35,18 +40,36 @@ class Unknown:
         return f"{self.reason} ({advice})" if advice else self.reason
 
 
+@dataclass(frozen=True, slots=True)
+class Full:
+    """A tensor that holds one number everywhere."""
+
+    sizes: tuple[Any, ...]
+    element: float
+
+
 class Bindings:
     """What the names of a rule or an op's body stand for."""
 
     __slots__ = ("_quick", "_thorough", "tensors", "values")
 
-    def __init__(self, values: Mapping[Term, Any], tensors: Mapping[Term, Value]) -> None:
+    def __init__(self, values: dict[Term, Any], tensors: Mapping[Term, Value]) -> None:
         self.values = values
-        """Of captures and attributes; for a choice, the option that was taken."""
+        """Of captures, sizes and attributes; for a choice, the option that was taken."""
         self.tensors = tensors
         # A pattern may use its parameter twice, so without these the work could double at each call.
         self._quick: dict[Term, Any] = {}
         self._thorough: dict[Term, Any] = {}
+
+    def bind(self, name: Term, value: Any) -> None:
+        self.values[name] = value
+        self._quick.clear()
+        self._thorough.clear()
+
+    def evaluate_sizes(self, term: Term, *, thorough: bool) -> Any:
+        """Like `evaluate`, but a symbolic size is a value like any other."""
+        value = with_sizes(self._value(term, self._thorough if thorough else self._quick))
+        return first_unknown(value) or value
 
     def evaluate(self, term: Term) -> Any:
         """A value, or an Unknown."""
@@ -87,7 +110,7 @@ class Bindings:
         elif type(term) is Choice:
             value = self._value(self.values[term], memo)
         else:
-            value = self.values[term]
+            value = _as_unknown(self.values[term])
         memo[term] = value
         return value
 
@@ -95,22 +118,25 @@ class Bindings:
         name = term.operator
         if name in ("shape", "rank", "dtype"):
             return self._fact(name, term.parts[0], thorough=memo is self._thorough)
-        if name == "known":
+        if name in TESTS:
             (subject,) = term.parts
             if subject.type == TENSOR or type(subject) is Blank:
                 return self.tensor(subject) is not None
-            return type(self.evaluate(subject)) is not Unknown
+            if name == "given":
+                return subject in self.values or not isinstance(subject, Variable | Choice)
+            answer = self.evaluate(subject)
+            return answer is True if name == "proved" else type(answer) is not Unknown
         if name in ("and", "or"):
             settles = name == "or"
             left = self._value(term.parts[0], memo)
             right = left if left is settles else self._value(term.parts[1], memo)
             return right if right is settles or type(left) is not Unknown else left
         values = [self._value(part, memo) for part in term.parts]
-        for value in values:
-            if type(value) is Unknown and name != "list":
-                return value
+        unknown = next((value for value in values if type(value) is Unknown), None)
         try:
-            return _apply(name, values)
+            if unknown is None or name == "list":
+                return _apply(name, values)
+            return _apply_to_sizes(name, values, unknown)
         except (ArithmeticError, IndexError, TypeError) as error:
             cause = "is out of range" if isinstance(error, IndexError) else "cannot be computed"
             if isinstance(error, OverflowError):
@@ -124,19 +150,36 @@ class Bindings:
             return _unbound(subject)
         if name == "dtype":
             return tensor.dtype or Unknown(f"the dtype of {tensor.label} is not known", tensor)
-        shape = tensor.shape
-        if thorough and (shape is None or (name == "shape" and None in shape)):
-            shape = static_part(tensor.node.body.inference.thorough_sizes(tensor.original))
+        shape = sizes_of(tensor, thorough=thorough and (name == "shape" or tensor.sizes is None))
         if shape is None:
             return Unknown(f"the {name} of {tensor.label} is not known", tensor)
         if name == "rank":
             return len(shape)
         return tuple(
-            Unknown(f"the size of axis {axis} of {tensor.label} is not known", tensor)
-            if size is None
+            Unknown(f"the size of axis {axis} of {tensor.label} is not known", tensor, size)
+            if type(size) is Polynomial
             else size
             for axis, size in enumerate(shape)
         )
+
+
+def sizes_of(tensor: Value, *, thorough: bool) -> Sizes | None:
+    if thorough and not is_static(tensor.shape):
+        return tensor.node.body.inference.thorough_sizes(tensor.original)
+    return tensor.sizes
+
+
+def _as_unknown(value: Any) -> Any:
+    if type(value) is not Polynomial:
+        return value
+    return Unknown(f"the size {value} is not known", next(symbols(value)).tensor, value)
+
+
+def with_sizes(value: Any) -> Any:
+    """With each symbolic size in place of the Unknown that carries it."""
+    if type(value) is tuple:
+        return tuple(map(with_sizes, value))
+    return value.size or value if type(value) is Unknown else value
 
 
 def _unbound(term: Term) -> Unknown:
@@ -158,7 +201,12 @@ def _equal(a: Any, b: Any) -> bool | Unknown:
         if len(a) != len(b):
             return False
         return _unless(False, [_equal(x, y) for x, y in zip(a, b, strict=True)])
-    return first_unknown(a) or first_unknown(b) or bool(a == b)
+    unknown = first_unknown(a) or first_unknown(b)
+    if unknown is None:
+        return bool(a == b)
+    a, b = with_sizes(a), with_sizes(b)
+    answer = are_equal(a, b) if isinstance(a, Size) and isinstance(b, Size) else None
+    return unknown if answer is None else answer
 
 
 def _unless(decisive: bool, answers: Sequence[bool | Unknown]) -> bool | Unknown:
@@ -184,6 +232,23 @@ def _range(start: int, stop: int) -> tuple[int, ...]:
     return tuple(range(start, stop))
 
 
+def _index(values: tuple[Any, ...], index: Any) -> Any:
+    if type(index) is tuple:
+        return first_unknown(index) or tuple(values[each] for each in index)
+    return values[index]
+
+
+def _product(values: tuple[Any, ...]) -> Any:
+    sizes = with_sizes(values)
+    return first_unknown(sizes) or _as_unknown(product(sizes))
+
+
+def _reduced(sizes: tuple[Any, ...], axes: tuple[Any, ...]) -> Any:
+    """The shape that a reduction which keeps its axes gives."""
+    gone = {range(len(sizes))[axis] for axis in axes}
+    return tuple(1 if axis in gone else size for axis, size in enumerate(sizes))
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -202,10 +267,35 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "len": len,
     "list": lambda *elements: elements,
     "range": _range,
-    "index": operator.getitem,
+    "product": _product,
+    "reduced": _reduced,
+    "full": Full,
+    "index": _index,
     "slice": lambda values, start, stop: values[start:stop],
 }
 _OPPOSITES = {"!=": "==", "not in": "in"}
+
+
+def _apply_to_sizes(name: str, values: Sequence[Any], unknown: Unknown) -> Any:
+    """Where an operand is unknown. A result that hangs on it is unknown for the same reason."""
+    if name in ("==", "in", *_OPPOSITES) and all(type(v) is not Unknown or v.size for v in values):
+        return _apply(name, values)
+    sizes = with_sizes(tuple(values))
+    if name not in _ON_SIZES or not all(isinstance(size, Size) for size in sizes):
+        return unknown
+    result = _ON_SIZES[name](*sizes)
+    if result is None or type(result) is Polynomial:
+        return Unknown(unknown.reason, unknown.tensor, result)
+    return result
+
+
+_ON_SIZES: dict[str, Callable[..., Any]] = {
+    **{sign: _FUNCTIONS[sign] for sign in ("+", "-", "*", "//", "%", "neg")},
+    "<": is_less,
+    "<=": lambda a, b: is_less(a, b + 1),
+    ">": lambda a, b: is_less(b, a),
+    ">=": lambda a, b: is_less(b, a + 1),
+}
 
 
 def _size(value: tuple[Any, ...], known: dict[int, int]) -> int:
@@ -240,4 +330,8 @@ def show(value: Any) -> str:
         return text + ".0" if text.lstrip("-").isdigit() else text
     if isinstance(value, bytes):
         return "a value that rules cannot write"
+    if isinstance(value, Unknown) and value.size:
+        return show(value.size)
+    if isinstance(value, Polynomial):
+        return str(value) if "shape(" not in str(value) else "?"
     return "?" if value is None or isinstance(value, Unknown) else str(value)

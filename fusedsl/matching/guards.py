@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from fusedsl.ir.graph import Node
 from fusedsl.ir.order import postorder
-from fusedsl.language.terms import TENSOR, Formula, Term, Variable
+from fusedsl.language.terms import TENSOR, Declared, Formula, Term, Variable
 from fusedsl.language.types import FACTS
+from fusedsl.matching.declarations import unmet_declaration
 from fusedsl.matching.formulas import Bindings, Unknown, first_unknown, show
 from fusedsl.matching.match import Match
 from fusedsl.matching.refusals import Code, Obstacle, Refusal
@@ -18,10 +19,13 @@ class FailedGuard(NamedTuple):
     """How many guards came before it."""
     guard: Term
     value: Any
+    """What the guard gave, or an Obstacle if it is one that a declaration or a form stands for."""
 
     def refusal(self) -> Refusal:
         """Most failures are never shown, so the words are only found here."""
         guard, value, bindings = self.guard, self.value, self.match.bindings
+        if isinstance(value, Obstacle):
+            return self.match.refusal(value)
         if isinstance(value, Unknown) and value.tensor:
             reason = f"cannot tell whether `{guard.span.text}`: {value.explained()}"
             obstacle = Obstacle(Code.UNKNOWN_FACT, reason, value.tensor.node, guard.span)
@@ -34,7 +38,12 @@ class FailedGuard(NamedTuple):
 
 
 def failed_guard(match: Match) -> FailedGuard | None:
-    for index, guard in enumerate(_conjuncts([*match.conditions, *match.rule.guards])):
+    """Also binds the match's sizes."""
+    guards = _conjuncts([*match.conditions, *match.rule.guards])
+    declarations = [guard for guard in guards if type(guard) is Declared]
+    if obstacle := unmet_declaration(match, declarations):
+        return FailedGuard(match, -1, match.anchor.root.term, obstacle)
+    for index, guard in enumerate(each for each in guards if type(each) is not Declared):
         value = match.bindings.evaluate(guard)
         if value is not True:
             return FailedGuard(match, index, guard, value)

@@ -1,18 +1,17 @@
 """A complete match: the real nodes and values behind a mapping."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from fusedsl.analysis.equivalence import Equivalence, Pair
-from fusedsl.compiling.pattern import Pattern
-from fusedsl.compiling.vertices import ChoiceVertex, Vertex
+from fusedsl.analysis.equivalence import Pair
+from fusedsl.analysis.snapshot import Snapshot
+from fusedsl.compiling.vertices import Vertex
 from fusedsl.ir.graph import Node, Value
 from fusedsl.language.rules import Rule
 from fusedsl.language.terms import Term
-from fusedsl.matching import search
+from fusedsl.matching.equations import Arrangement
 from fusedsl.matching.formulas import Bindings
-from fusedsl.matching.readings import Candidate
 from fusedsl.matching.refusals import GUARD_CODES, Obstacle, Refusal
 
 
@@ -24,9 +23,35 @@ class Anchor(NamedTuple):
     scope: str | None = None
 
 
+class Padded(NamedTuple):
+    """A number that has axes of length 1."""
+
+    term: Term
+    value: Value
+    partners: Sequence[Value]
+    """The other operands of its reader, one of which must have as many axes."""
+
+
+@dataclass(slots=True)
+class Leeway:
+    """How the graph's spelling differs from the rule's, and what remains to be proved for that."""
+
+    is_taken: bool = False
+    """False if the graph is spelt just as the rule is."""
+    helpers: dict[Node, None] = field(default_factory=dict)
+    """No-ops, and ops that compute a constant or a size. Like slices, they can always stay."""
+    slices: list[Node] = field(default_factory=list)
+    arrangements: list[Arrangement] = field(default_factory=list)
+    padded: list[Padded] = field(default_factory=list)
+    own_sum: Value | None = None
+    further_terms: Sequence[Value] = ()
+    """Where the output is a longer sum: the virtual sum of the rule's own terms, and the others."""
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Match:
     rule: Rule
+    snapshot: Snapshot
     anchor: Anchor
     bindings: Bindings
     conditions: Sequence[Term]
@@ -35,11 +60,12 @@ class Match:
     """The very values that the matched ops take, so an Identity in front of one stays outside."""
     outputs: Mapping[str, Value]
     operations: Mapping[Node, None]
-    """The matched ops, without constants and Identity nodes."""
+    """The matched ops and their helpers, without plain constants and Identity nodes."""
     size: int
-    """How many of them the pattern names. The others compute one of those again."""
+    """How many of them the pattern names. The others are helpers, or twins of those."""
     twins: Sequence[Pair]
     """Inputs and constants, each with a twin that some matched op reads in its place."""
+    leeway: Leeway
 
     @property
     def scope(self) -> str | None:
@@ -64,61 +90,3 @@ class Match:
         return Refusal(
             self.rule.name, self.where, obstacle, progress, closeness, self.operations, in_scope
         )
-
-
-def decode(
-    mapping: search.Mapping, pattern: Pattern, anchor: Anchor, equivalence: Equivalence
-) -> Match | None:
-    """None if an input is made inside, two outputs are one, or a twin lies outside the scope."""
-    rule = pattern.rule
-    mapped = {vertex: each for each, vertex in mapping.items() if type(each) is Candidate}
-    operations: dict[Node, None] = {}
-    tensors: dict[Term, Value] = {}
-    values: dict[Term, Any] = {}
-    conditions: list[Term] = []
-    repeats: list[Pair] = []
-    for vertex, candidate in mapped.items():
-        tensors.setdefault(vertex.term, candidate.value)
-        for node in candidate.nodes:
-            operations[node] = None
-        if candidate.captures:
-            values.update(candidate.captures)
-        for edge in pattern.operand_edges[vertex][candidate.side]:
-            bound, read = mapped[edge.operand].value, candidate.operands[edge.port]
-            if read is not None and read is not bound:
-                repeats.append((bound, read))
-        if type(vertex) is ChoiceVertex:
-            values[vertex.term] = vertex.term.parts[candidate.side]
-            conditions += vertex.conditions
-    size = len(operations)
-    twins = _take_twins(repeats, operations, equivalence) if repeats else []
-
-    inputs = tuple(tensors[variable] for variable in rule.inputs if variable in tensors)
-    if any(value.source.node in operations for value in inputs):
-        return None
-    scope = anchor.scope
-    if repeats and scope and not all(node.path.startswith(scope + "/") for node in operations):
-        return None
-    ends = {o.name: mapped[o.vertex] for o in pattern.outputs if o.vertex in mapped}
-    outputs = {o.name: ends[o.name].value.source for o in rule.outputs if o.name in ends}
-    if len(set(outputs.values())) < len(set(ends.values())):
-        return None
-    bindings = Bindings(values, tensors)
-    return Match(rule, anchor, bindings, conditions, inputs, outputs, operations, size, twins)
-
-
-def _take_twins(
-    repeats: list[Pair], operations: dict[Node, None], equivalence: Equivalence
-) -> list[Pair]:
-    """Add to `operations` the nodes that compute a matched op again. Returns the other twins."""
-    matched, seen, others = set(operations), set(repeats), []
-    queue = list(dict.fromkeys(repeats))
-    for first, second in queue:
-        if first.source.node not in matched:
-            others.append((first, second))
-            continue
-        operations[second.source.node] = None
-        below = [pair for pair in equivalence.operand_pairs(first, second) if pair not in seen]
-        seen.update(below)
-        queue += below
-    return others

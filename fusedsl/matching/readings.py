@@ -1,22 +1,52 @@
 """The candidates for one vertex at one value: the ways in which that value can be read.
 
-The plain reading of a value is its node with that node's operands. A commutative op can also be
-read with its operands exchanged, and a tree of products or sums as one op with many operands.
+The plain reading of a value is its node with that node's operands. Further readings exchange the
+operands, look through no-ops, respell a quotient or a difference, or take several nodes as one.
 """
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
+from fusedsl.analysis import layouts
+from fusedsl.analysis.noops import Stop
+from fusedsl.analysis.snapshot import Snapshot
+from fusedsl.analysis.spellings import Spelling, real_nodes
 from fusedsl.compiling.constants import Captures
-from fusedsl.compiling.pattern import Edge
-from fusedsl.compiling.vertices import ChainVertex, ChoiceVertex, OpVertex, PortVertex, Vertex
+from fusedsl.compiling.pattern import Edge, Pattern
+from fusedsl.compiling.vertices import (
+    ChainVertex,
+    ChoiceVertex,
+    ConstantVertex,
+    LayoutVertex,
+    OpVertex,
+    PortVertex,
+    SliceVertex,
+    Vertex,
+)
+from fusedsl.ir.facts import Facts
 from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.knowledge import Sliced
+from fusedsl.matching import chains
+from fusedsl.matching.equations import Arrangement, could_hold
 
 
 class Candidate:
     """What one pattern vertex may be mapped to. Two vertices on one node have one each."""
 
-    __slots__ = ("captures", "host", "level", "nodes", "operands", "side", "value")
+    __slots__ = (
+        "arrangement",
+        "at",
+        "captures",
+        "further_terms",
+        "helpers",
+        "host",
+        "level",
+        "nodes",
+        "operands",
+        "side",
+        "value",
+    )
 
     def __init__(
         self,
@@ -26,22 +56,30 @@ class Candidate:
         side: int = 0,
     ) -> None:
         self.value = value
-        """As it is read, with any Identity nodes still in front of it."""
+        """As it is read, with any Identity nodes and no-ops still in front of it."""
+        self.at = value
+        """The equal value, real or virtual, that the vertex is compared with."""
         self.operands = operands
         self.nodes = nodes
         """The real nodes that it covers."""
+        self.helpers: tuple[Node, ...] = ()
+        """Real nodes that it passes over: no-ops, and what computes constants and sizes."""
         self.side = side
         self.host: Value | Candidate = value
         """Its vertex in the host graph: the value, or for a further reading the candidate itself."""
         self.captures: Captures = ()
+        self.arrangement: Arrangement | None = None
+        self.further_terms: Sequence[Value] = ()
+        """Of a sum: the terms that are none of the vertex's operands."""
         self.level = 0
         """How many pairs were mapped before it."""
 
 
 def further_reading(
-    value: Value, operands: Sequence[Value | None], nodes: tuple[Node, ...]
+    value: Value, spelling: Spelling, operands: Sequence[Value | None], nodes: tuple[Node, ...]
 ) -> Candidate:
     candidate = Candidate(value, operands, nodes)
+    candidate.at, candidate.helpers = spelling
     candidate.host = candidate
     return candidate
 
@@ -53,40 +91,206 @@ class Bounds:
     scope: str | None = None
     taken: Container[Node] = ()
 
-    def allow(self, node: Node) -> bool:
+    def allow(self, node: Node, *, anywhere: bool = False) -> bool:
         if node.barrier or node in self.taken:
             return False
-        return self.scope is None or node.path.startswith(self.scope + "/")
+        return anywhere or self.scope is None or node.path.startswith(self.scope + "/")
 
 
 Admits = Callable[[Edge, Value], bool]
 """Whether a value is worth trying as an edge's operand."""
-Cut = tuple[tuple[Node, ...], tuple[Value, ...]]
-"""The top of a tree of binary ops: its nodes, and the values at which it is cut off."""
 
 
-def candidates(
-    vertex: Vertex, value: Value, edges: Sequence[Sequence[Edge]], bounds: Bounds, admits: Admits
-) -> Iterable[Candidate]:
-    """`edges` lead to the operands of each side. They thin out a choice's sides and a chain's orders."""
-    node = value.source.node
-    if type(vertex) is OpVertex:
-        plain = Candidate(value, node.inputs, (node,))
-        if _can_exchange(vertex, node):
-            return plain, further_reading(value, node.inputs[::-1], (node,))
-        return (plain,)
-    if type(vertex) is ChoiceVertex:
-        sides = (side for side, into in enumerate(edges) if not into or admits(into[0], value))
-        return [Candidate(value, (value,), (), side) for side in sides]
-    if type(vertex) is ChainVertex:
-        ops = vertex.term.ops
+class Readings:
+    """For one pattern on one snapshot."""
 
-        def is_link(inner: Node) -> bool:
-            return inner.op in ops and bounds.allow(inner)
+    def __init__(self, pattern: Pattern, snapshot: Snapshot) -> None:
+        self._pattern, self._snapshot, self._spellings = pattern, snapshot, snapshot.spellings
 
-        found = cuts(node, len(vertex.given), is_link) if is_link(node) else ()
-        return chain_readings(value, found, edges[0], admits, commutes=node.commutes)
-    return (Candidate(value, (node.result,) if type(vertex) is PortVertex else ()),)
+    def of(
+        self,
+        vertex: Vertex,
+        value: Value,
+        bounds: Bounds,
+        admits: Admits,
+        *,
+        mixed_sums: bool = True,
+    ) -> Iterable[Candidate]:
+        """`admits` thins out a choice's sides and a chain's orders."""
+        if type(vertex) is ChoiceVertex:
+            edges = enumerate(self._pattern.operand_edges[vertex])
+            sides = (side for side, into in edges if not into or admits(into[0], value))
+            return [Candidate(value, (value,), (), side) for side in sides]
+        if isinstance(vertex, OpVertex):
+            is_chain = type(vertex) is ChainVertex
+            found = (
+                self._chains(vertex, value, bounds, admits)
+                if is_chain
+                else self._ops(vertex, value)
+            )
+            if mixed_sums and vertex in self._pattern.final_sums:
+                return chain(found, self._mixed_sums(vertex, value, bounds, admits))
+            return found
+        if type(vertex) is PortVertex:
+            return self._ports(value)
+        if type(vertex) is LayoutVertex:
+            found = self.layouts(vertex, value, bounds)
+            return (each for each in found if each.arrangement and could_hold(each.arrangement))
+        if type(vertex) is SliceVertex:
+            found = self.slices(vertex, value)
+            return (each for each in found if each.arrangement and could_hold(each.arrangement))
+        candidate = Candidate(value)
+        if type(vertex) is ConstantVertex and not value.source.node.is_constant:
+            candidate.helpers = self._helpers([value]) if vertex.fits(value) else ()
+        return (candidate,)
+
+    def fits(self, candidate: Candidate, vertex: Vertex, bounds: Bounds) -> bool:
+        """Whether the op and its ports are right, and its nodes are free to be taken."""
+        if not vertex.fits(candidate.at):
+            return False
+        if vertex.term in self._pattern.rule.weights:
+            # What a layer computes is no near miss. A variable is, and a guard then tells of it.
+            return self._snapshot.constants.is_parameter(candidate.value)
+        anywhere = vertex in self._pattern.unscoped
+        for node in candidate.nodes:
+            if not bounds.allow(node, anywhere=anywhere):
+                return False
+        return not candidate.helpers or not any(n in bounds.taken for n in candidate.helpers)
+
+    def layouts(self, vertex: LayoutVertex, value: Value, bounds: Bounds) -> Iterator[Candidate]:
+        """Each chain of layout ops that ends here, whatever it does: the longest first, the empty one last."""
+        anywhere = vertex in self._pattern.unscoped
+        noops = self._snapshot.noops
+        links: list[Stop] = []
+        operands = [value]
+        while len(links) < layouts.LONGEST_CHAIN:
+            moves = (s for s in noops.stops(operands[-1]) if layouts.data_operand(s.value.source))
+            link = next(moves, None)
+            if link is None or not bounds.allow(link.value.source.node, anywhere=anywhere):
+                break
+            links.append(link)
+            operands.append(link.value.source.node.operands[0])
+        heads = (head for part in self._pattern.parts[vertex] for head in self._pattern.heads(part))
+        layout_ops = value.node.body.dialect.layout_ops
+        names_a_move = any(isinstance(h, OpVertex) and h.term.ops[0] in layout_ops for h in heads)
+        for length in range(len(links), -1, -1):
+            if length < len(links) and not names_a_move and noops.step(operands[length]):
+                continue  # the operand would be looked for behind that no-op, where a longer chain ends
+            steps = links[:length]
+            nodes = tuple(step.value.source.node for step in steps)
+            helpers = tuple(node for step in steps for node in step.skipped)
+            helpers += self._helpers(each for node in nodes for each in node.operands[1:])
+            moved = (*(step.value for step in steps), operands[length])
+            candidate = further_reading(value, Spelling(moved[0], helpers), moved[-1:], nodes)
+            candidate.arrangement = Arrangement(vertex.term, moved)
+            yield candidate
+
+    def slices(self, vertex: SliceVertex, value: Value) -> Iterator[Candidate]:
+        for spelling in self._spellings.of(
+            value, value.node.body.dialect.slicing_ops, respell=False
+        ):
+            effect, node = spelling.value.effect, spelling.value.node
+            if isinstance(effect, Sliced):
+                operand = node.operands[effect.operand]
+                candidate = further_reading(value, spelling, (operand,), (node,))
+                candidate.helpers += self._helpers(v for v in node.operands if v is not operand)
+                candidate.arrangement = Arrangement(vertex.term, (spelling.value, operand))
+                yield candidate
+
+    def _ops(self, vertex: OpVertex, value: Value) -> list[Candidate]:
+        found = []
+        respell = bool(vertex.term.operator)
+        for spelling in self._spellings.of(value, vertex.term.ops, respell=respell):
+            node = spelling.value.node
+            nodes = real_nodes(node)
+            if spelling.value is value.source:
+                found.append(Candidate(value, node.inputs, nodes))
+            else:
+                found.append(further_reading(value, spelling, node.inputs, nodes))
+            if _can_exchange(vertex, node):
+                found.append(further_reading(value, spelling, node.inputs[::-1], nodes))
+        return found
+
+    def _ports(self, value: Value) -> Iterator[Candidate]:
+        yield Candidate(value, (value.source.node.result,))
+        for stop, skipped in self._snapshot.noops.stops(value)[1:]:
+            yield further_reading(value, Spelling(stop, skipped), (stop.source.node.result,), ())
+
+    def _links(self, vertex: OpVertex, bounds: Bounds) -> chains.Links:
+        anywhere = vertex in self._pattern.unscoped
+
+        def links(value: Value) -> list[Spelling]:
+            return [
+                each
+                for each in self._spellings.of(value, vertex.term.ops, respell=True)
+                if all(bounds.allow(n, anywhere=anywhere) for n in real_nodes(each.value.node))
+            ]
+
+        return links
+
+    def _orders(
+        self, vertex: OpVertex, cut: chains.Cut, admits: Admits
+    ) -> Iterable[tuple[int, ...]]:
+        count, by_port = (
+            len(vertex.given),
+            {e.port: e for e in self._pattern.operand_edges[vertex][0]},
+        )
+        return chains.orders(
+            cut.leaves, count, lambda port, leaf: port not in by_port or admits(by_port[port], leaf)
+        )
+
+    def _chains(
+        self, vertex: OpVertex, value: Value, bounds: Bounds, admits: Admits
+    ) -> Iterator[Candidate]:
+        links, count = self._links(vertex, bounds), len(vertex.given)
+        for top in links(value):
+            for cut in chains.cuts(top, count, links):
+                commutes = _is_of_numbers(top.value)
+                for order in self._orders(vertex, cut, admits) if commutes else [range(count)]:
+                    operands = [cut.leaves[place] for place in order]
+                    yield further_reading(
+                        value, Spelling(top.value, cut.helpers), operands, cut.nodes
+                    )
+
+    def _mixed_sums(
+        self, vertex: OpVertex, value: Value, bounds: Bounds, admits: Admits
+    ) -> Iterator[Candidate]:
+        """An optimiser regroups a sum by its terms' shapes, and so mixes them with what is added next."""
+        links, count = self._links(vertex, bounds), len(vertex.given)
+        for top in links(value)[:1] if _is_of_numbers(value.source) else ():
+            for total in range(count + 1, count + chains.MOST_FURTHER_TERMS + 1):
+                for cut in chains.cuts(top, total, links):
+                    for order in self._orders(vertex, cut, admits):
+                        others = [v for place, v in enumerate(cut.leaves) if place not in order]
+                        if chains.is_mixed(cut, order) and all(map(_is_real, others)):
+                            yield self._own_sum(vertex, value, cut, order, others)
+
+    def _own_sum(
+        self,
+        vertex: OpVertex,
+        value: Value,
+        cut: chains.Cut,
+        order: Sequence[int],
+        others: Sequence[Value],
+    ) -> Candidate:
+        terms = [cut.leaves[place] for place in order]
+        own = self._spellings.virtual(vertex.term.ops[0], terms, Facts(value.dtype), cut.nodes)
+        candidate = further_reading(value, Spelling(own.result, cut.helpers), terms, cut.nodes)
+        candidate.further_terms = others
+        return candidate
+
+    def _helpers(self, values: Iterable[Value]) -> tuple[Node, ...]:
+        found = (node for value in values for node in self._snapshot.constants.helpers(value))
+        return tuple(node for node in found if real_nodes(node))
+
+
+def _is_real(value: Value) -> bool:
+    return real_nodes(value.node) == (value.node,)
+
+
+def _is_of_numbers(value: Value) -> bool:
+    """The order of the operands matters in a sum of strings."""
+    return not value.node.schema.takes_strings or value.dtype not in ("string", None)
 
 
 def _can_exchange(vertex: OpVertex, node: Node) -> bool:
@@ -95,43 +299,3 @@ def _can_exchange(vertex: OpVertex, node: Node) -> bool:
     if not node.schema.commutative or len(parts) != 2 or len(inputs) != 2:
         return False
     return parts[0] is not parts[1] and inputs[0] is not inputs[1] and node.commutes
-
-
-def cuts(node: Node, count: int, is_link: Callable[[Node], bool]) -> Iterator[Cut]:
-    """The subtrees under `node` that have `count` leaves.
-
-    Each is tried, since flattening the whole tree would swallow an input that is itself a product.
-    """
-    if len(node.inputs) != 2 or node.settings:
-        return
-
-    def below(value: Value | None, count: int) -> list[Cut]:
-        if value is None:
-            return []
-        if count == 1:
-            return [((), (value,))]
-        inner = value.source.node
-        return list(cuts(inner, count, is_link)) if is_link(inner) else []
-
-    for left_count in range(count - 1, 0, -1):
-        for left, left_leaves in below(node.inputs[0], left_count):
-            for right, right_leaves in below(node.inputs[1], count - left_count):
-                yield (node, *left, *right), left_leaves + right_leaves
-
-
-def chain_readings(
-    value: Value, found: Iterable[Cut], edges: Sequence[Edge], admits: Admits, *, commutes: bool
-) -> Iterator[Candidate]:
-    by_port = {edge.port: edge for edge in edges}
-
-    def orders(chosen: tuple[Value, ...], rest: tuple[Value, ...]) -> Iterator[tuple[Value, ...]]:
-        if not rest:
-            yield chosen
-        edge = by_port.get(len(chosen))
-        for index, leaf in enumerate(rest):
-            if leaf not in rest[:index] and (edge is None or admits(edge, leaf)):
-                yield from orders((*chosen, leaf), rest[:index] + rest[index + 1 :])
-
-    for nodes, leaves in found:
-        for order in orders((), leaves) if commutes else [leaves]:
-            yield further_reading(value, order, nodes)

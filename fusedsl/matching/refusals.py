@@ -24,6 +24,7 @@ class Code(StrEnum):
     BRANCH = "branch"
     DTYPE = "dtype"
     VALUE = "value"
+    GROWTH = "growth"
     OPSET = "opset"
     CYCLE = "cycle"
     OVERLAP = "overlap"

@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 import networkx as nx
 from networkx.algorithms.isomorphism import DiGraphMatcher
 
+from fusedsl.compiling.constants import has_known_elements
 from fusedsl.compiling.pattern import Edge, Pattern, PatternOutput
-from fusedsl.compiling.vertices import ChoiceVertex, OpVertex, Vertex
+from fusedsl.compiling.vertices import ChoiceVertex, LayoutVertex, OpVertex, Vertex
 from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.order import postorder
 from fusedsl.language.terms import Term
 from fusedsl.matching.anchors import Anchors
-from fusedsl.matching.readings import Bounds, Candidate, candidates
+from fusedsl.matching.readings import Bounds, Candidate, Readings
 
 BUDGET = 100_000
 """Pairs that are tried from one anchor."""
@@ -78,6 +80,8 @@ class Search(DiGraphMatcher):
     def __init__(self, pattern: Pattern, anchors: Anchors) -> None:
         self.pattern, self.anchors = pattern, anchors
         self.equivalence = anchors.snapshot.equivalence
+        self.readings = Readings(pattern, anchors.snapshot)
+        self._spellings = anchors.snapshot.spellings
         self.bounds = Bounds()
         self.exhausted = False
         """Whether the last search ran out of budget."""
@@ -190,16 +194,12 @@ class Search(DiGraphMatcher):
     # What the search for near misses does otherwise
 
     def candidates(self, vertex: Vertex, value: Value) -> Any:
-        return candidates(
-            vertex, value, self.pattern.operand_edges[vertex], self.bounds, self._admits
-        )
+        return self.readings.of(vertex, value, self.bounds, self._admits)
 
     def fits(self, candidate: Candidate, vertex: Vertex) -> bool:
         if type(vertex) is ChoiceVertex:
             return True  # only sides that can fit are offered
-        if not vertex.fits(candidate.value):
-            return False
-        if candidate.nodes and not self.bounds.allow(candidate.nodes[0]):
+        if not self.readings.fits(candidate, vertex, self.bounds):
             return False
         for edge in self.pattern.operand_edges[vertex][0]:
             operand = candidate.operands[edge.port]
@@ -208,11 +208,13 @@ class Search(DiGraphMatcher):
         return True
 
     def captures(self, candidate: Candidate, vertex: Vertex) -> Any:
-        return vertex.captures(candidate.value)
+        return vertex.captures(candidate.at)
 
     def is_forced(self, vertex: Vertex, value: Value) -> bool:
         if type(vertex) is ChoiceVertex:
             return vertex.sides == 1
+        if type(vertex) is LayoutVertex:
+            return False
         return not (isinstance(vertex, OpVertex) and value.source.node.schema.commutative)
 
     def places(self, output: PatternOutput) -> Iterator[Value]:
@@ -222,6 +224,16 @@ class Search(DiGraphMatcher):
         for value in self.anchors.near(self.pattern, output.vertex, mapped, self.bounds.taken):
             if value not in others:
                 yield value
+
+    def levels_that_place(self, output: PatternOutput) -> int:
+        """Those that decide where a further output is looked for: the nearest that are mapped."""
+        mapped, parts = self.core_2, self.pattern.parts
+        nearest = postorder([output.vertex], lambda v: () if v in mapped else parts[v])
+        nearest += (each.vertex for each in self.pattern.outputs)
+        pairs = {mapped[vertex] for vertex in nearest if vertex in mapped}
+        if output.optional or Unused in map(type, pairs):
+            return ALL_LEVELS
+        return sum(1 << candidate.level for candidate in pairs)
 
     def tolerates(self, candidate: Candidate, term: Term, value: Value) -> bool:
         """Whether to go on although `term` would stand for two things, one of them at `value`."""
@@ -270,17 +282,18 @@ class Search(DiGraphMatcher):
             vertex = next(vertex for vertex in self._unused if vertex not in self.core_2)
             yield self._unused[vertex], vertex
             return
-        level = len(self.core_1)
+        level, blamed = len(self.core_1), 0
         for candidate in self._output_candidates(output):
             if not self._spend():
                 return
             if type(candidate) is Candidate:
                 candidate.level = level
-            self.conflict = ALL_LEVELS
+            self.conflict = ALL_LEVELS if output.optional else 1 << level
             yield candidate, output.vertex
             if not self.conflict >> level & 1:
                 return
-        self.conflict = ALL_LEVELS  # where it was looked for depends on all that is mapped
+            blamed |= self.conflict
+        self.conflict = blamed | self.levels_that_place(output)
 
     def _output_candidates(self, output: PatternOutput) -> Iterator[Any]:
         for value in self.places(output):
@@ -298,7 +311,12 @@ class Search(DiGraphMatcher):
     # Edges
 
     def _admits(self, edge: Edge, value: Value) -> bool:
-        if edge.ops is not None and value.source.node.op not in edge.ops:
+        if not (
+            edge.ops is None
+            or value.source.node.op in edge.ops
+            or (edge.takes_constants and has_known_elements(value))
+            or self._spellings.of(value, edge.ops, respell=True)
+        ):
             return False
         return (edge.operand, value) not in self._dead_ends
 

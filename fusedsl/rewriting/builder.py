@@ -1,31 +1,45 @@
 """Building nodes from the terms of a `replace` or a `body`."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from functools import partial, reduce
+from typing import Any, cast
 
 from fusedsl.ir.facts import Facts
-from fusedsl.ir.graph import Body, BuiltNode, Value
+from fusedsl.ir.graph import Body, BuiltNode, Node, Value
 from fusedsl.ir.order import postorder
 from fusedsl.ir.schema import OpSchema, Port, Role
+from fusedsl.ir.sizes import Polynomial, Size, product
 from fusedsl.language.calls import fits
 from fusedsl.language.source import Span
 from fusedsl.language.terms import (
+    ANY,
     TENSOR,
     Blank,
     Conditional,
+    Folded,
+    Formula,
+    Literal,
     Operation,
     Output,
+    Rearranged,
     Reference,
+    Rest,
+    Subscripted,
     Term,
     Variable,
+    inner_terms,
+    is_test,
 )
-from fusedsl.matching.formulas import Bindings, Unknown
+from fusedsl.matching.formulas import Bindings, Full, Unknown, first_unknown, with_sizes
 from fusedsl.matching.refusals import Code, Obstacle
-from fusedsl.rewriting import values
+from fusedsl.rewriting import arranging, values
+from fusedsl.rewriting.lengths import Lengths, NoSource
 
 INSIDE = "fused_body/"
 """Starts the names in a function. A runtime that inlines the call puts the call's name in front,
 and the result must not be the name of another node."""
+_LARGEST_FULL = 1 << 16
+"""Elements. A larger uniform tensor is made when the model runs."""
 _PARAMETER = OpSchema("_Parameter")
 
 
@@ -35,13 +49,24 @@ class Builder:
     Their names are only proposals, and may repeat.
     """
 
-    def __init__(self, body: Body, bindings: Bindings, prefix: str) -> None:
+    def __init__(
+        self, body: Body, bindings: Bindings, prefix: str, *, may_read_model_inputs: bool = False
+    ) -> None:
         self.body, self._prefix = body, prefix
         self.nodes: list[BuiltNode] = []
         self.made: dict[Operation, BuiltNode] = {}
+        self.to_fold: list[Value] = []
+        """What `fold` was given."""
+        self.bypassed: list[Node] = []
+        """Layout ops in front of an input, which a new one does without."""
         self._tensors = dict(bindings.tensors)
         """What the match has bound, and what has been built so far."""
-        self._bindings = Bindings(bindings.values, self._tensors)
+        self._bindings = Bindings(dict(bindings.values), self._tensors)
+        self._inputs = [
+            v for t, v in self._tensors.items() if type(t) is Variable and t.type == TENSOR
+        ]
+        self._may_read_model_inputs = may_read_model_inputs
+        self._emitted: dict[Hashable, Value] = {}
         self._expected: dict[Term, dict[int, Value]] = {}
         self._back_edges: list[tuple[BuiltNode, int, Term]] = []
 
@@ -58,22 +83,81 @@ class Builder:
                 self._operation(term)
             elif isinstance(term, Output):
                 self._tensors[term] = self._result(term.parts[0], term.port)
+            elif isinstance(term, Rearranged | Subscripted | Folded):
+                self._tensors[term] = self._tensor_form(term)
         for node, index, term in self._back_edges:
             node.inputs = (*node.inputs[:index], self._tensors[term], *node.inputs[index + 1 :])
-        return [
-            self._tensor(term) or self.constant(self._value(term), old.dtype, "constant", term.span)
+        built = [
+            self._tensor(term) or self.operand(self._sizes(term), old.dtype, "constant", term.span)
             for term, old in zip(roots, replacing, strict=True)
         ]
+        self.nodes[:] = needed_nodes(self.nodes, built)
+        return built
 
-    def constant(
-        self, value: Any, dtype: str | None, label: str, span: Span | None = None
-    ) -> Value:
-        dialect = self.body.dialect
+    def emit(self, span: Span, op: str, *operands: Any, **attributes: Any) -> Value:
+        """Build a node that no term of the rule stands for. `span` is the text that calls for it."""
+
+        def term_for(value: Any) -> Term:
+            if not isinstance(value, Value):
+                return Literal(span, ANY, value=value)
+            variable = Variable(span, TENSOR)
+            self._tensors[variable] = value
+            return variable
+
+        key = (op, *operands, *attributes.items())
+        if key not in self._emitted or self._emitted[key].node not in self.nodes:
+            named = {name: term_for(value) for name, value in attributes.items()}
+            term = Operation(span, TENSOR, tuple(map(term_for, operands)), (op,), named)
+            self._operation(term)
+            self._emitted[key] = self._tensors[term]
+        return self._emitted[key]
+
+    def operand(self, value: Any, dtype: str | None, label: str, span: Span) -> Value:
+        """A constant, unless `value` holds symbolic sizes."""
+        dialect, emit = self.body.dialect, partial(self.emit, span)
         dtype = dtype or values.natural_dtype(value, dialect)
+        if isinstance(value, Full):
+            count = product(value.sizes)
+            if (
+                isinstance(count, int)
+                and 0 < count <= _LARGEST_FULL
+                and min(value.sizes, default=0) >= 0
+            ):
+                nested = reduce(
+                    lambda inner, size: (inner,) * size, value.sizes[::-1], value.element
+                )
+                return self._constant(nested, dtype, label, span)
+            number = self._constant(value.element, dtype, label, span)
+            return cast(Value, dialect.phrases.expand(emit, number, value.sizes))
+        sizes = value if type(value) is tuple else (value,)
+        if Polynomial not in map(type, sizes) or not all(isinstance(each, Size) for each in sizes):
+            return self._constant(value, dtype, label, span)
+        try:
+            result: Value = Lengths(
+                self.body, emit, self._inputs, self._may_read_model_inputs
+            ).vector(sizes)
+        except NoSource as error:
+            raise Obstacle(
+                Code.UNKNOWN_FACT, f"cannot build `{span.text}`: {error}", span=span
+            ) from None
+        if type(value) is not tuple:
+            result = dialect.phrases.reshape(emit, result, ())
+        if result.dtype != dtype:
+            result = dialect.phrases.cast(emit, result, dtype)
+        return result
+
+    def _constant(self, value: Any, dtype: str, label: str, span: Span) -> Value:
+        dialect = self.body.dialect
         elements, shape = values.tensor(value, dtype, span)
         schema = dialect.require(dialect.constant_op)
-        values.check_dtypes(schema, {schema.outputs[0].type_variable: dtype}, span)
         node = BuiltNode(self.body, self._prefix + label, schema, elements=elements)
+        try:
+            values.check_dtypes(schema, {schema.outputs[0].type_variable: dtype}, span)
+        except Obstacle:
+            # In old opsets only a weight can hold integers. An operand can be one, but not a result.
+            if not self.body.lists_weights or "/" not in label:
+                raise
+            node.implicit = True
         node.state_results([Facts(dtype, shape)])
         self.nodes.append(node)
         return node.result
@@ -103,6 +187,40 @@ class Builder:
             term = term.parts[0 if taken else 2]
         return term
 
+    def _sizes(self, term: Term) -> Any:
+        """Like `_value`, but symbolic sizes will do."""
+        value = with_sizes(self._bindings.evaluate_partly(term))
+        if isinstance(value, Full):
+            value = Full(self._sizes(term.parts[0]), value.element)
+        return self._value(term) if first_unknown(value) else value
+
+    def _tensor_form(self, term: Rearranged | Subscripted | Folded) -> Value:
+        operand, emit = self._tensor(self._chosen(term.parts[0])), partial(self.emit, term.span)
+        if operand is None:
+            reason = f"`{term.parts[0].span.text}` is no tensor in this match"
+            raise Obstacle(Code.VALUE, reason, span=term.span)
+        if isinstance(term, Folded):
+            self.to_fold.append(operand)
+            return operand
+        if isinstance(term, Rearranged):
+            if term.source:
+                route = arranging.route_for(term, operand, self._bindings)
+            else:
+                route = arranging.reshape_route(operand, self._sizes(term.target))
+            self.bypassed += (
+                value.node for value in route.chain[:-1] if value.node not in self.nodes
+            )
+            self._inputs.append(route.chain[-1])
+            return arranging.follow(route, emit)
+        subscripts = [self._subscript(each) for each in term.subscripts]
+        result: Value = self.body.dialect.phrases.subscript(emit, operand, subscripts)
+        return result
+
+    def _subscript(self, term: Term) -> Any:
+        if isinstance(term, Formula) and term.operator == ":":
+            return tuple(map(self._sizes, term.parts))
+        return None if isinstance(term, Rest) else self._sizes(term)
+
     def _value(self, term: Term) -> Any:
         value = self._bindings.evaluate(term)
         if isinstance(value, Unknown):
@@ -112,15 +230,15 @@ class Builder:
         return value
 
     def _needs(self, term: Term, later: list[Term]) -> list[Term]:
-        if not isinstance(term, Operation | Output):
+        if not isinstance(term, Operation | Output | Rearranged | Subscripted | Folded):
             return []
         parts = [self._chosen(part) for part in term.parts]
         back_edges = [part for part in parts if self._is_back_edge(part)]
         later += back_edges
         # What a formula asks the facts of must be there first.
         formulas = [part for part in parts if part.type != TENSOR]
-        formulas += term.attributes.values() if isinstance(term, Operation) else ()
-        asked = postorder(formulas, lambda t: () if t.type == TENSOR else t.parts)
+        formulas += inner_terms(term)[len(parts) :]
+        asked = postorder(formulas, lambda t: () if t.type == TENSOR or is_test(t) else t.parts)
         subjects = [self._chosen(t) for t in asked if t.type == TENSOR and t not in self._tensors]
         needed = [part for part in parts if part not in back_edges] + subjects
         return [each for each in needed if each not in self._tensors]
@@ -133,7 +251,7 @@ class Builder:
         schema = term.declared.schema if term.declared else self._schema(term)
         parts = [self._chosen(part) for part in term.parts]
         ports = schema.operand_ports(len(parts))
-        attributes = {
+        attributes = self._passed_on(term, schema) | {
             name: values.attribute(self._value(value), schema, name, value.span)
             for name, value in term.attributes.items()
         }
@@ -158,6 +276,15 @@ class Builder:
         self.nodes.append(node)
         self.made[term] = node
         self._tensors[term] = self._result(term, 0)
+
+    def _passed_on(self, term: Operation, schema: OpSchema) -> dict[str, Any]:
+        if term.others is None:
+            return {}
+        giver = self._tensors.get(term.others)
+        if giver is None:
+            reason = f"the label whose attributes {schema.name} is to have is not in this match"
+            raise Obstacle(Code.VALUE, reason, span=term.span)
+        return values.passed_on(giver.source.node, schema, term.attributes.keys(), term.span)
 
     def _schema(self, term: Operation) -> OpSchema:
         dialect = self.body.dialect
@@ -214,12 +341,12 @@ class Builder:
         is_absent = isinstance(part, Blank) or (isinstance(part, Variable) and part.type == TENSOR)
         if self._is_back_edge(part) or (port.optional and is_absent):
             return None
-        value, captured = self._value(part), self._tensors.get(part)
+        value, captured = self._sizes(part), self._tensors.get(part)
         captured_as = captured.dtype if captured else None
         dtype = values.constant_dtype(value, captured_as, port, schema, dtypes, self.body.dialect)
         if port.type_variable and not port.mixed:
             dtypes[port.type_variable] = dtype
-        return self.constant(value, dtype, f"{schema.name}/{port.name}", part.span)
+        return self.operand(value, dtype, f"{schema.name}/{port.name}", part.span)
 
     def _state_results(self, term: Operation, node: BuiltNode, dtypes: Mapping[str, str]) -> None:
         schema = node.schema
@@ -241,12 +368,20 @@ class Builder:
         node = self.made[term]
         if term.declared and not node.output(port).stated.dtype:
             # A prototype has no types, so ask the body, or else go by the first operand.
-            dtypes = [node.operand_dtype] * node.result_count
+            facts = [Facts(node.operand_dtype)] * node.result_count
             if term.declared.body:
-                dtypes = [result.dtype for result in self.expand(term)[1]]
-            for value, dtype in zip(node.outputs, dtypes, strict=True):
-                value.stated = Facts(value.stated.dtype or dtype)
+                facts = [result.facts for result in self.expand(term)[1]]
+            for value, (dtype, shape) in zip(node.outputs, facts, strict=True):
+                value.stated = Facts(value.stated.dtype or dtype, shape)
         return node.output(port)
+
+
+def needed_nodes(nodes: Sequence[BuiltNode], results: Sequence[Value]) -> list[BuiltNode]:
+    """Those of these new nodes on which `results` depend."""
+    new = set(nodes)
+    ends = (value.node for value in results)
+    needed = set(postorder(ends, lambda n: (v.node for v in n.operands) if n in new else ()))
+    return [node for node in nodes if node in needed]
 
 
 def new_function(caller: BuiltNode, arguments: Sequence[Value]) -> Body:

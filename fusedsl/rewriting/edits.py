@@ -30,11 +30,13 @@ class _Sweeper:
     def __init__(self, plans: Sequence[Plan]) -> None:
         self._removed = {node for plan in plans for node in plan.region.removed}
         self._needed = {value.node for plan in plans for value in plan.match.inputs}
+        self._needed.difference_update(*(plan.superseded for plan in plans))
         self._needed.update(n for plan in plans for new in plan.nodes for n in new.predecessors)
         self._users: dict[Node, set[Node]] = {}
 
     def freed_by(self, plan: Plan) -> list[Node]:
         gone = [node for node in plan.match.operations if node in plan.region.removed]
+        gone += (node for node in plan.region.removed if node in plan.superseded)
         count = len(gone)
         for node in gone:
             for source in (value.node for value in node.operands):

@@ -29,7 +29,7 @@ def attach_bodies(builder: Builder) -> bool:
             if value.stated.dtype not in (None, result.dtype):
                 reason = f"the body of {node.schema.name} gives {result.dtype} for `{port.name}`"
                 raise Obstacle(Code.DTYPE, f"{reason}, not {value.dtype}", span=term.span)
-            value.stated = Facts(result.dtype)
+            value.stated = Facts(result.dtype, value.stated.shape)
         _anchor_loop_constants(inner.nodes)
         _implement(node, inner.body, inner.nodes, results)
     return True
@@ -107,8 +107,11 @@ def _copy(node: Node, function: Body) -> Node:
         original = Node(function, name, node.schema, node.origin)
         original.stated_count = node.stated_count
         return original
-    copy = BuiltNode(function, name, node.schema, (), node.attributes, node.elements)
+    copy = BuiltNode(
+        function, name, node.schema, (), node.attributes, None if node.block else node.elements
+    )
     copy.state_results([value.stated for value in node.outputs])
+    copy.block = node.block
     copy.operand_dtype, copy.implementation = node.operand_dtype, node.implementation
     return copy
 

@@ -92,6 +92,7 @@ class Ledger:
         by_size = sorted(self._refusals.values(), key=lambda refusal: len(refusal.nodes))
         largest = {(node, r.code): r.nodes for r in by_size for node in r.nodes}
         unsafe = {r.where for r in by_size if r.code not in GUARD_CODES}
+        nearly_taken = {node for r in by_size if r.code not in GUARD_CODES for node in r.nodes}
 
         def is_part(refusal: Refusal) -> bool:
             """Of a larger match that was refused for the same kind of reason."""
@@ -106,7 +107,7 @@ class Ledger:
                     yield refusal
             elif refusal.code in GUARD_CODES:
                 # No news where another rule has fused those nodes, or came closer to it.
-                taken = sum(map(self.has_taken, refusal.nodes))
+                taken = sum(self.has_taken(n) or n in nearly_taken for n in refusal.nodes)
                 if 2 * taken <= len(refusal.nodes) and refusal.where not in unsafe:
                     yield refusal
             elif not is_part(refusal):

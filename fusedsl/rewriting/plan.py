@@ -1,16 +1,19 @@
 """One match's replacement: built, wired in, and checked, but not yet part of the body."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from fusedsl.analysis.equivalence import Equivalence
 from fusedsl.analysis.snapshot import Snapshot
+from fusedsl.analysis.uses import Use
 from fusedsl.ir.facts import Facts
 from fusedsl.ir.graph import BuiltNode, Node, Value
 from fusedsl.matching.match import Match
 from fusedsl.matching.refusals import Code, Obstacle
 from fusedsl.rewriting import contexts, functions
 from fusedsl.rewriting.builder import Builder
-from fusedsl.rewriting.region import Region
+from fusedsl.rewriting.folding import fold
+from fusedsl.rewriting.region import Region, outside_use
 from fusedsl.rewriting.sharing import known_answer
 
 
@@ -24,6 +27,10 @@ class Plan:
     successors: Mapping[Value, Value]
     namesakes: Mapping[Node, BuiltNode]
     """For each removed node whose name lives on, the new node that has it."""
+    superseded: Collection[Node]
+    """Nodes in front of the inputs that the replacement does without. They go if nothing needs them."""
+    changes_nothing: bool
+    """Whether it builds the very nodes that it has matched in another spelling."""
 
     @property
     def may_reorder(self) -> bool:
@@ -38,34 +45,41 @@ def make_plan(match: Match, region: Region, snapshot: Snapshot, *, runnable: boo
     if flow:
         contexts.check_frames(match, region, flow)
     old = list(match.outputs.values())
-    builder = Builder(snapshot.body, match.bindings, prefix=f"{old[0].node.name}/")
-    terms = [output.built for output in match.rule.outputs if output.name in match.outputs]
-    new = builder.build(terms, replacing=old)
+    builder = Builder(
+        snapshot.body, match.bindings, f"{old[0].node.name}/", may_read_model_inputs=not flow
+    )
+    new = _build(builder, match)
     for was, now in zip(old, new, strict=True):
         if was.dtype and now.dtype and was.dtype != now.dtype:
             reason = f"{was.label} is {was.dtype} and would become {now.dtype}"
             raise Obstacle(Code.DTYPE, reason, was.node)
 
-    nodes = builder.nodes
-    # A rule with an `if` may build another op than the one that it is listed under.
-    likely = [n for n in nodes if n.schema.declared] + [
-        n for n in nodes if n.schema.name == match.rule.op
-    ]
-    main = likely[-1] if likely else None
+    changes_nothing = match.leeway.is_taken and all(map(Equivalence().same, old, new))
+
+    nodes, main = builder.nodes, None
     if runnable and not functions.attach_bodies(builder):
         fused = [node for node in nodes if node.schema.declared]
         main = functions.wrap_match(match, region, snapshot, fused[-1], new)
         nodes[:], new = [main], main.outputs
+    folding = fold(nodes, new, builder.to_fold, match, region.removed)
+    nodes[:], new = folding.nodes, folding.results
+    if folding.used or builder.bypassed:
+        region = region.without_weights(folding.used, folding.freed)
+        region = replace(region, shared=[*region.shared, *builder.bypassed])
+    # A rule with an `if` may build another op than the one that it is listed under.
+    likely = [n for n in nodes if n.schema.declared]
+    likely += [n for term, n in builder.made.items() if term.others and n in nodes]
+    likely += [n for n in nodes if n.schema.name == match.rule.op]
+    main = main or (likely[-1] if likely else None)
+    workers = {node: None for node in nodes if not node.is_constant}
     successors = dict(zip(old, new, strict=True))
     for question in region.answered:
-        answer = known_answer(question)
-        successors[question.result] = builder.constant(answer, question.result.dtype, "shape")
-    workers = {node: None for node in nodes if not node.is_constant}
+        successors[question.result] = _answer(question, builder, match)
     namesakes = _keep_names(nodes, successors)
     main = main or [*(workers or nodes)][-1]
 
     for node in nodes:
-        node.device = region.device
+        node.device, node.rule = region.device, match.rule.name
     for node in workers:
         node.control_inputs = region.control_inputs
     for end in {value.node for value in successors.values()}:
@@ -76,7 +90,28 @@ def make_plan(match: Match, region: Region, snapshot: Snapshot, *, runnable: boo
         answers = [successors[question.result].node for question in region.answered]
         contexts.anchor_constants(nodes, answers, main, match, region, flow)
         contexts.check_branches(nodes, main, successors, namesakes, region, flow)
-    return Plan(match, region, nodes, main, successors, namesakes)
+    superseded = {*folding.used, *builder.bypassed}
+    return Plan(match, region, nodes, main, successors, namesakes, superseded, changes_nothing)
+
+
+def _build(builder: Builder, match: Match) -> list[Value]:
+    terms = [output.built for output in match.rule.outputs if output.name in match.outputs]
+    own_sum, add = match.leeway.own_sum, builder.body.dialect.operators["+"][0]
+    if own_sum is None:
+        return builder.build(terms, replacing=list(match.outputs.values()))
+    (total,) = builder.build(terms, replacing=[own_sum])
+    for further in match.leeway.further_terms:
+        total = builder.emit(match.rule.span, add, total, further)
+    return [total]
+
+
+def _answer(question: Node, builder: Builder, match: Match) -> Value:
+    try:
+        return builder.operand(
+            known_answer(question), question.result.dtype, "shape", match.rule.span
+        )
+    except Obstacle:
+        raise outside_use(Use(question.operands[0], question)) from None
 
 
 def _keep_names(nodes: list[BuiltNode], successors: dict[Value, Value]) -> dict[Node, BuiltNode]:

@@ -35,8 +35,9 @@ def _unmatched_plumbing(matched: list[Node], outer: Context, flow: Flow) -> list
     seen, queue = set(matched), list(matched)
     for index, node in enumerate(queue):
         near = list(node.control_inputs)
-        if index >= len(matched):
-            near += (value.node for value in node.operands)
+        operands = (value.node for value in node.operands)
+        # What enters a loop as a size or a constant is matched by value, so no pattern names its Enter.
+        near += (n for n in operands if index >= len(matched) or n.schema.role is Role.ENTER)
         if flow.of_value(node.result).is_inside(outer) or node in predicates:
             near += node.readers
         for other in near:
@@ -51,4 +52,6 @@ def _is_plumbing(node: Node, outer: Context, flow: Flow) -> bool:
     if role is Role.EXIT:
         # Unlike the others it can be fetched, so it is an output until others are named.
         return bool(node.body.results) and node.is_sink
-    return role in (Role.IDENTITY, Role.SWITCH) and flow.of_value(node.result).is_inside(outer)
+    return role in (Role.IDENTITY, Role.SWITCH, Role.ENTER) and flow.of_value(
+        node.result
+    ).is_inside(outer)

@@ -1,7 +1,7 @@
 """What a match would remove, and whether the rest of the graph can do without it."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fusedsl.analysis.snapshot import Snapshot
 from fusedsl.analysis.uses import Use, copies
@@ -20,7 +20,7 @@ class Region:
     shared: Collection[Node]
     """Matched nodes that stay for their readers outside."""
     answered: Collection[Node]
-    """Those of `removed` that read the shape of a removed value, and become constants."""
+    """Those of `removed` that read the shape of a removed value, and are given their answer."""
     control_inputs: tuple[Node, ...]
     """What the match and its helpers wait for outside."""
     awaited: tuple[Node, ...]
@@ -28,6 +28,19 @@ class Region:
     device: str
     has_loose_ends: bool
     """Whether it holds nodes that its outputs do not depend on, such as a loop's counter or a Shape."""
+
+    def without_weights(self, used: Collection[Node], freed: Collection[Node]) -> "Region":
+        """Once the `used` nodes have been folded into new constants, and the `freed` ones can go."""
+        removed = {**self.removed, **dict.fromkeys(freed)}
+        waits = {*self.control_inputs, *(each for node in used for each in node.control_inputs)}
+        return replace(
+            self,
+            removed=removed,
+            control_inputs=tuple(sorted(waits.difference(removed), key=_name)),
+            awaited=tuple(
+                sorted((node for node in removed if _is_awaited(node, removed)), key=_name)
+            ),
+        )
 
 
 def region_of(match: Match, snapshot: Snapshot) -> Region:
@@ -45,7 +58,7 @@ def region_of(match: Match, snapshot: Snapshot) -> Region:
     )
     control_inputs: list[Node] = []
     awaited: list[Node] = []
-    if snapshot.has_control_edges:
+    if snapshot.has_control_edges or (match.leeway.helpers and not snapshot.body.names_values):
         waits = _control_inputs(match, [*removed, *shared], snapshot)
         control_inputs = sorted(waits.difference(removed), key=_name)
         awaited = sorted((node for node in removed if _is_awaited(node, removed)), key=_name)
@@ -86,7 +99,7 @@ def _settle_outside_uses(
                 needed.append(node)
                 break
             if use.reader is None or known_answer(use.reader) is None:
-                raise _obstacle(use)
+                raise outside_use(use)
             answered[use.reader] = None
     shared, questions = sharing.closure(needed) if needed else ({}, {})
     return shared, answered | questions
@@ -103,7 +116,7 @@ def _outside_uses(
         yield from (Use(value, None) for value in unread if value not in outputs)
 
 
-def _obstacle(use: Use) -> Obstacle:
+def outside_use(use: Use) -> Obstacle:
     value, reader = use
     if reader is None:
         why = "" if value.is_output else ", since nothing reads its node"
@@ -128,9 +141,26 @@ def _control_inputs(match: Match, nodes: Iterable[Node], snapshot: Snapshot) -> 
             source = value.source.node
             if source.is_constant and all(each.source.node is not source for each in match.inputs):
                 waits.update(source.control_inputs)
+    for helper in match.leeway.helpers:
+        waits.update(_measured_with_effects(helper, match, snapshot))
     for pair in match.twins:
         waits |= snapshot.controls.of_twin(pair)
     return waits
+
+
+def _measured_with_effects(helper: Node, match: Match, snapshot: Snapshot) -> list[Node]:
+    """A tensor that is read for its shape alone must still be computed, if that does anything else."""
+    if helper.schema.role is not Role.SHAPE:
+        return []
+    inputs = {value.source.node for value in match.inputs}
+    measured = (
+        v.node for v in helper.operands if v.source.node not in {*match.operations, *inputs}
+    )
+    return [
+        node
+        for node in measured
+        if node.schema.role is not Role.SWITCH and snapshot.controls.has_effects(node)
+    ]
 
 
 def _device(match: Match, nodes: Collection[Node]) -> str:

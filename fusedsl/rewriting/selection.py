@@ -78,6 +78,8 @@ class Selection:
             outcome = self._outcome(match)
             if isinstance(outcome, Obstacle):
                 return outcome
+            if outcome.changes_nothing:
+                return None
             # Two fusions may share a node, but neither may remove what the other has matched.
             region = outcome.region
             taken = [n for n in (*region.removed, *region.shared) if n in self._owners]
@@ -90,6 +92,8 @@ class Selection:
         winner = (self._owners.get(first) or self._sharers[first]).match
         if match.operations.keys() < winner.operations.keys() or winner.rule.op == match.rule.op:
             return None  # it is a part of the winner, or another form of the same fusion
+        if match.leeway.is_taken and match.operations.keys() == winner.operations.keys():
+            return None  # the winner is spelt as the graph is
         return Obstacle(Code.OVERLAP, f"{winner.rule.name} took its nodes, at {winner.where}")
 
     def _outcome(self, match: Match) -> Plan | Obstacle:
@@ -125,8 +129,10 @@ class Selection:
         return best
 
 
-def _size_and_rule(match: Match) -> tuple[int, str]:
-    return -match.size, match.rule.name
+def _size_and_rule(match: Match) -> tuple[int, bool, bool, str]:
+    """Of equally large matches, one that is spelt as its rule is comes first."""
+    leeway = match.leeway
+    return -match.size, bool(leeway.further_terms), leeway.is_taken, match.rule.name
 
 
 def _identity(match: Match) -> Hashable:

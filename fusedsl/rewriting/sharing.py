@@ -3,18 +3,17 @@
 Keeping a stateless node is always correct, but the fused op then does its work a second time. So
 it is done unasked only where all that stays is cheap, and otherwise where the rule says `shared`.
 
-A node that only reads the shape of a value that goes is *answered*: it becomes a constant.
+A node that only reads the shape of a value that goes is *answered*: its result is built from known sizes.
 """
 
-import math
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 
-from fusedsl.ir.facts import is_static
-from fusedsl.ir.graph import BuiltNode, Node
-from fusedsl.ir.knowledge import static_part
+from fusedsl.ir.graph import Node
+from fusedsl.ir.knowledge import Sizes
 from fusedsl.ir.order import postorder
 from fusedsl.ir.schema import Role
+from fusedsl.ir.sizes import Size, product
 from fusedsl.matching.match import Match
 
 
@@ -55,6 +54,8 @@ class Sharing:
         def may_stay(node: Node, settled: set[Node]) -> bool:
             if (
                 node not in asked
+                and node not in match.leeway.helpers
+                and node not in match.leeway.slices
                 and node not in self._shape_arithmetic
                 and node.op not in node.body.dialect.cheap_ops
             ):
@@ -91,12 +92,12 @@ def _select(match: Match, test: Callable[[Node, set[Node]], bool]) -> set[Node]:
     settled: set[Node] = set()
     for node in postorder(operations, matched_operands):
         is_plain = node.schema.role in (Role.COMPUTE, Role.SHAPE) and node.is_pure
-        if is_plain and node not in ends and test(node, settled):
+        if (is_plain or node in match.leeway.helpers) and node not in ends and test(node, settled):
             settled.add(node)
     return settled
 
 
-def known_answer(node: Node) -> int | tuple[int, ...] | None:
+def known_answer(node: Node) -> Size | Sizes | None:
     """What a Shape, Size or Rank node gives, if that follows from the model's inputs."""
     if (
         node.schema.role is not Role.SHAPE
@@ -106,9 +107,7 @@ def known_answer(node: Node) -> int | tuple[int, ...] | None:
     ):
         return None
     operand = node.operands[0]
-    if isinstance(operand.original.node, BuiltNode):
-        return None
-    shape = static_part(node.body.inference.derived_sizes(operand.original))
+    shape = node.body.inference.derived_sizes(operand.original)
     if shape is None or node.result.dtype is None:
         return None
     if node.op == "Rank":
@@ -116,7 +115,4 @@ def known_answer(node: Node) -> int | tuple[int, ...] | None:
     start, end = node.attributes.get("start"), node.attributes.get("end")
     if not isinstance(start, int | None) or not isinstance(end, int | None):
         return None
-    if not is_static(shape[start:end]):
-        return None
-    sizes = tuple(size or 0 for size in shape[start:end])
-    return math.prod(sizes) if node.op == "Size" else sizes
+    return product(shape) if node.op == "Size" else shape[start:end]

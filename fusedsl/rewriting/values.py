@@ -1,13 +1,14 @@
 """Giving a rule's values the types that a new node needs, and refusing those that do not fit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from fusedsl.ir.dialect import Dialect
+from fusedsl.ir.graph import Node
 from fusedsl.ir.numbers import FLOATS, converted, rounded
 from fusedsl.ir.schema import OpSchema, Port
 from fusedsl.language.source import Span
-from fusedsl.matching.formulas import show
+from fusedsl.matching.formulas import Full, show
 from fusedsl.matching.refusals import Code, Obstacle
 
 FIRST = "first input"
@@ -23,20 +24,41 @@ def attribute(value: Any, schema: OpSchema, name: str, span: Span) -> Any:
     return elements if type_.endswith("s") else elements[0]
 
 
+def passed_on(giver: Node, schema: OpSchema, named: Collection[str], span: Span) -> dict[str, Any]:
+    """The attributes of `giver` for a new node that names some of its own."""
+    for name in sorted(giver.settings.keys() - schema.attributes.keys() - set(named)):
+        reason = (
+            f"{giver.label} has the attribute `{name}`, and {schema.name} has none of that name"
+        )
+        raise Obstacle(Code.VALUE, reason, giver, span)
+    attributes = {}
+    for name, attribute in schema.attributes.items():
+        value = giver.attribute(name)
+        if name in named or attribute.derived or (value is None and not attribute.required):
+            continue
+        if value is None or (isinstance(value, bytes) and not giver.body.dialect.has_domains):
+            reason = f"{giver.label} has no `{name}` that can be passed on to {schema.name}"
+            raise Obstacle(Code.VALUE, reason, giver, span)
+        if name in giver.attributes or value != attribute.default:
+            attributes[name] = value
+    return attributes
+
+
 def tensor(value: Any, dtype: str, span: Span | None) -> tuple[tuple[Any, ...], tuple[int, ...]]:
     """The elements of a scalar or nested list, as `dtype`, and its shape."""
     level, shape = [value], []
     while level and all(type(each) is tuple and len(each) == len(level[0]) for each in level):
         shape.append(len(level[0]))
         level = [element for each in level for element in each]
-    elements = tuple(None if type(each) is tuple else converted(each, dtype) for each in level)
+    is_plain = all(isinstance(each, int | float | str) for each in level)
+    elements = tuple(converted(each, dtype) for each in level) if is_plain else (None,)
     if None in elements:
         raise Obstacle(Code.VALUE, f"{show(value)} cannot be stored as {dtype}", span=span)
     return elements, tuple(shape)
 
 
 def natural_dtype(value: Any, dialect: Dialect) -> str:
-    kinds, level = set(), [value]
+    kinds, level = set(), [value.element if isinstance(value, Full) else value]
     for each in level:
         level += each if type(each) is tuple else ()
         kinds.add(type(each))

@@ -56,7 +56,7 @@ def test_like_misses_are_grouped_and_point_at_the_rule(cli, tmp_path):
     assert "GeluTanh fused 1: " in out
     assert " and 10 like it: 7 of 8 ops match" in out
     assert "is Sigmoid, where the rule wants Tanh" in out
-    assert re.search(r"activations.fuse:\d+: y = number\(0.5\)", out)
+    assert re.search(r"activations.fuse:\d+: y = gated\(x, Tanh", out)
 
 
 def test_a_renamed_scope_is_pointed_out(cli, tmp_path):
@@ -72,12 +72,12 @@ def test_a_renamed_scope_is_pointed_out(cli, tmp_path):
 def test_an_extra_node_and_a_safety_reason(cli, tmp_path):
     graph = graphs.build(
         "x = Placeholder(dtype='float32', shape=[2])\n"
-        "a = Mul(x, Sigmoid(Cast(x, DstT='float32', name='cast')))\n"
+        "a = Mul(x, Sigmoid(Abs(x, name='extra')))\n"
         "gate = Sigmoid(x)\nb = Mul(x, gate)\nc = Neg(gate)"
     )
     (tmp_path / "m.pb").write_bytes(graph.SerializeToString())
     _, out, _ = cli("explain", tmp_path / "m.pb", "--rule", "Swish")
-    assert out.index("gate:0 is read by c (Neg)") < out.index("cast")
+    assert out.index("gate:0 is read by c (Neg)") < out.index("extra")
 
 
 def test_a_whole_model_fits_two_screens(cli):

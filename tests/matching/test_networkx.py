@@ -10,7 +10,8 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 import fusedsl
 from fusedsl.compiling.pattern import Pattern
 from fusedsl.compiling.vertices import InputVertex
-from fusedsl.matching.match import Anchor, decode
+from fusedsl.matching.decoding import decode
+from fusedsl.matching.match import Anchor
 from fusedsl.matching.readings import Bounds
 from fusedsl.matching.search import Search
 from tests.support import graphs
@@ -82,7 +83,9 @@ def test_swapping_two_entries_of_a_mapping_swaps_the_inputs():
     a, b = vertex(search, "a"), vertex(search, "b")
     swapped = {key: {a: b, b: a}.get(value, value) for key, value in mapping.items()}
     anchor = Anchor(search.pattern.roots[0].vertex, nodes["y"].result)
-    matches = [decode(m, search.pattern, anchor, search.equivalence) for m in (mapping, swapped)]
+    matches = [
+        decode(m, search.pattern, anchor, search.anchors.snapshot) for m in (mapping, swapped)
+    ]
     assert [[v.node.name for v in match.inputs] for match in matches] == [["x", "w"], ["w", "x"]]
 
 

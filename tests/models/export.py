@@ -261,7 +261,22 @@ def box_cases():
         yield "NormalizeBBox_1_" + shape, lambda b=batch: scaled(b, lambda size: 1.0 / size)
 
 
+def convolution_cases():
+    def normalised():
+        biased = tf.nn.bias_add(
+            tf.nn.conv2d(placeholder(None, 5, 5, 3), weights(3, 2, 3, 4), [1, 2, 1, 1], "SAME"),
+            weights(4) * 2,
+        )
+        moments = weights(4) - 1, tf.square(weights(4))
+        return tf.nn.fused_batch_norm(biased, weights(4), -weights(4), *moments, is_training=False)[
+            0
+        ]
+
+    yield "Conv2D_1_batch_norm", normalised
+
+
 def cases():
+    yield from convolution_cases()
     yield from box_cases()
     yield from proposal_cases()
     yield from norm_cases()

@@ -12,9 +12,9 @@ from tests.support import graphs
 from tests.support.data import MODELS, PATTERNS, sample, shipped
 
 COUNTS = {
-    "tp_2018feb_c4": {"RpnProposals": 1, "ClipBoxes": 1},
-    "tp_2018aug_fpn": {"RpnProposalsWithScores": 5, "ClipBoxes": 1},
-    "tp_2023_fpn_levels": {"RpnProposalsWithScores": 5, "ClipBoxes": 1},
+    "tp_2018feb_c4": {"RpnProposals": 1, "ClipBoxes": 1, "Conv2D": 13},
+    "tp_2018aug_fpn": {"RpnProposalsWithScores": 5, "ClipBoxes": 1, "Conv2D": 17},
+    "tp_2023_fpn_levels": {"RpnProposalsWithScores": 5, "ClipBoxes": 1, "Conv2D": 17},
 }
 
 
@@ -43,7 +43,7 @@ def test_verifying_needs_no_kernels_for_channels_first(cli):
     model = MODELS / "tensorpack" / "tp_2023_fpn_levels.pb"
     feeds = model.with_suffix(".io.npz")
     status, out, _ = cli("apply", PATTERNS, model, "--verify", "--feeds", feeds, "--dry-run")
-    assert (status, "Verified: 11 fused tensors" in out) == (0, True)
+    assert (status, "Verified: 28 fused tensors" in out) == (0, True)
 
 
 @pytest.mark.parametrize("in_function", [False, True])

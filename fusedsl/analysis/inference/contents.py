@@ -8,7 +8,18 @@ from typing import Any
 
 from fusedsl.ir import sizes
 from fusedsl.ir.graph import Node, Value
-from fusedsl.ir.knowledge import Elementwise, Filled, Joined, Known, Repeated, Reshaped, Sliced
+from fusedsl.ir.knowledge import (
+    Elementwise,
+    Filled,
+    Joined,
+    Known,
+    Multiplied,
+    Reduced,
+    Repeated,
+    Reshaped,
+    Sliced,
+    Taken,
+)
 from fusedsl.ir.numbers import FLOATS, INTEGERS, converted, stored_as
 from fusedsl.ir.sizes import Polynomial
 
@@ -31,6 +42,8 @@ def of_result(value: Value, known: Known, operands: Sequence[Known]) -> tuple[An
     effect, shape = known.effect, known.shape
     if type(effect) is Reshaped:
         return operands[0].values
+    if type(effect) in (Reduced, Multiplied, Taken):
+        return None
     if type(effect) is not Filled and all(each.values is None for each in operands):
         return None
     if shape is None or any(type(size) is not int for size in shape):

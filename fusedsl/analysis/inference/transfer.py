@@ -16,14 +16,16 @@ from fusedsl.ir.knowledge import (
     Joined,
     Known,
     Permuted,
+    Reduced,
     Repeated,
     Reshaped,
     Sizes,
     Sliced,
+    Taken,
 )
 from fusedsl.ir.sizes import Size, is_at_most, maximum, minimum
 
-_OPEN_END = 2**31 - 1
+_LONGEST_AXIS = 2**31 - 1
 """Exporters write "to the end" as this, or more. No axis is taken to be longer."""
 
 
@@ -244,7 +246,7 @@ def gathered(source: Known, indices: Known, axis: int) -> Known:
     if indices.shape == () and type(index := elements(indices)[0]) is int:
         return indexed(source, axis, index)
     if source.values is None or indices.values is None or len(shape_of(source)) != 1:
-        return Known(shape)
+        return Known(shape, None, Taken(axis))
     return Known(shape, tuple(source.values[i] if type(i) is int else None for i in indices.values))
 
 
@@ -282,7 +284,7 @@ def span(size: Size, start: Any, stop: Any, step: Any = 1) -> Span:
 
 def position(size: Size, bound: Size) -> Size | None:
     """A slice's bound, counted from the front and kept within the axis."""
-    if isinstance(bound, int) and abs(bound) >= _OPEN_END:
+    if isinstance(bound, int) and abs(bound) >= _LONGEST_AXIS:
         return size if bound > 0 else 0
     if is_at_most(0, bound):
         return minimum(bound, size)
@@ -311,12 +313,13 @@ def split(source: Known, axis: int, lengths: Iterable[Any], operand: int = 0) ->
     return parts
 
 
-def reduced(source: Known, axes: Iterable[int], keep: bool) -> Known:
+def reduced(source: Known, axes: Iterable[int], keep: bool, function: str = "") -> Known:
     shape = shape_of(source)
     gone = {range(len(shape))[axis] for axis in axes}
-    if keep:
-        return Known(tuple(1 if axis in gone else size for axis, size in enumerate(shape)))
-    return Known(tuple(size for axis, size in enumerate(shape) if axis not in gone))
+    kept = [
+        1 if axis in gone else size for axis, size in enumerate(shape) if keep or axis not in gone
+    ]
+    return Known(tuple(kept), None, Reduced(function, tuple(sorted(gone))) if function else None)
 
 
 def multiplied_out(source: Known, result: Known) -> Known:

@@ -98,25 +98,32 @@ def tensor_facts(tensor: Any) -> Facts:
     return Facts(DTYPE_NAMES.get(tensor.data_type), None if min(shape, default=0) < 0 else shape)
 
 
+def packed_data(tensor: Any, folder: Path | None) -> bytes | None:
+    """None if the elements are stored in another way, or cannot be read."""
+    dtype, count = DTYPE_NAMES.get(tensor.data_type, ""), math.prod(tensor.dims)
+    if dtype not in (*numbers.FLOATS, *numbers.INTEGERS, "bool"):
+        return None
+    if tensor.data_location != TensorProto.EXTERNAL:
+        return bytes(tensor.raw_data) if tensor.HasField("raw_data") else None
+    if folder is None or not 0 <= count <= _MOST_EXTERNAL:
+        return None
+    return read_data(tensor, folder, count * numbers.item_size(dtype))
+
+
 def read_tensor(tensor: Any, folder: Path | None) -> Sequence[Any] | None:
     dtype = DTYPE_NAMES.get(tensor.data_type, "")
     if dtype not in numbers.DTYPES or dtype.startswith("complex"):
         return None
-    count = math.prod(tensor.dims)
+    if (data := packed_data(tensor, folder)) is not None:
+        values = numbers.unpack(data, dtype)
+        return values if values is not None and len(values) == math.prod(tensor.dims) else None
     if tensor.data_location == TensorProto.EXTERNAL:
-        if folder is None or dtype == "string" or not 0 <= count <= _MOST_EXTERNAL:
-            return None
-        data = read_data(tensor, folder, count * len(numbers.pack([0], dtype)))
-    elif tensor.HasField("raw_data") and dtype != "string":
-        data = tensor.raw_data
-    else:
-        try:
-            array = numpy_helper.to_array(tensor)
-        except Exception:  # damaged data, in any of several libraries' words
-            return None
-        return tuple((array.astype("float32") if dtype == "bfloat16" else array).ravel().tolist())
-    values = None if data is None else numbers.unpack(data, dtype)
-    return values if values is not None and len(values) == count else None
+        return None
+    try:
+        array = numpy_helper.to_array(tensor)
+    except Exception:  # damaged data, in any of several libraries' words
+        return None
+    return tuple((array.astype("float32") if dtype == "bfloat16" else array).ravel().tolist())
 
 
 def value_facts(info: Any) -> Facts:

@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from fusedsl.errors import FuseError
+from fusedsl.hosts.onnx.phrases import OnnxPhrases
 from fusedsl.hosts.optable import OpTable
 from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.schema import OpSchema
 
 TABLE = Path(__file__).with_name("ops.tsv")
 _CHEAP_OPS = "Cast CastLike Expand Flatten Reshape Squeeze Transpose Unsqueeze"
+_LAYOUT_OPS = "Concat Dropout Expand Flatten Reshape Squeeze Sum Tile Transpose Unsqueeze"
 
 
 def import_onnx(purpose: str) -> Any:
@@ -54,6 +56,14 @@ def onnx_dialect(opset: int = 0) -> Dialect:
         bundle_op="Identity",
         index_dtype="int64",
         cheap_ops=frozenset(_CHEAP_OPS.split()),
+        cast_ops=frozenset(["Cast", "CastLike"]),
+        layout_ops=frozenset(_LAYOUT_OPS.split()),
+        slicing_ops=frozenset(["Gather", "Slice", "Split"]),
+        reducing_ops=frozenset(),
+        reshape_op="Reshape",
+        reciprocal_op="Reciprocal",
+        power_op="Pow",
+        phrases=OnnxPhrases(opset),
         has_domains=True,
         opset=opset,
     )

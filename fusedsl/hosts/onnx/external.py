@@ -9,6 +9,8 @@ from onnx import TensorProto
 
 from fusedsl.errors import FuseError, printable
 
+_STAND_IN = "Moved out of the model's file by fusedsl, for one run."
+
 
 def entries(tensor: Any) -> dict[str, Any]:
     return {entry.key: entry.value for entry in tensor.external_data}
@@ -45,10 +47,15 @@ def read_data(tensor: Any, folder: Path, size: int) -> bytes | None:
         return None
 
 
+def stand_in_size(tensor: Any) -> int:
+    """The bytes that a stand-in's data took in the model's own file; 0 for any other tensor."""
+    return int(entries(tensor)["length"]) if tensor.doc_string == _STAND_IN else 0
+
+
 def stand_in(tensor: Any, location: str, offset: int, length: int) -> Any:
     """A tensor like this one, whose data lies in a file."""
     result = TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims)
-    result.data_location = TensorProto.EXTERNAL
+    result.data_location, result.doc_string = TensorProto.EXTERNAL, _STAND_IN
     for key, value in (("location", location), ("offset", offset), ("length", length)):
         result.external_data.add(key=key, value=str(value))
     return result

@@ -10,6 +10,7 @@ from typing import Any
 
 from fusedsl.errors import FuseError, did_you_mean
 from fusedsl.hosts.onnx import attributes as convert
+from fusedsl.hosts.onnx.external import stand_in_size
 from fusedsl.hosts.onnx.structure import STANDARD_DOMAINS, subgraphs
 from fusedsl.ir.dialect import Dialect, Schemas
 from fusedsl.ir.facts import UNKNOWN, Facts
@@ -60,6 +61,7 @@ class OnnxGraph:
         self.proto = proto
         self.body = Body(label, dialect, self)
         self.body.names_values = True
+        self.body.lists_weights = hasattr(proto, "initializer") and outer is None
         self.values: dict[str, Value] = {}
         """Those of the file, by name."""
         self.children: list[OnnxGraph] = []
@@ -182,12 +184,14 @@ class OnnxGraph:
     # What the engine asks
 
     def attributes(self, node: Node) -> Mapping[str, Any]:
-        if node.implicit or not node.origin.attribute:
+        if node.implicit:
             return {}
         values = {
             str(each.name): convert.read_attribute(each, is_standard=":" not in node.op)
             for each in node.origin.attribute
         }
+        if node.op == "BatchNormalization" and any(node.origin.output[1:]):
+            values.setdefault("training_mode", 1)  # before opset 14, only its outputs say so
         for key, attribute in node.schema.attributes.items():
             if attribute.type == "bool" and values.get(key) in (0, 1):
                 values[key] = bool(values[key])
@@ -196,14 +200,13 @@ class OnnxGraph:
     def elements(self, node: Node) -> Sequence[Any] | None:
         return convert.read_tensor(convert.tensor_of(node), self._shared.folder)
 
-    def raw_content(self, node: Node) -> bytes | None:
+    def packed(self, node: Node) -> bytes | None:
+        return convert.packed_data(convert.tensor_of(node), self._shared.folder)
+
+    def stored_size(self, node: Node) -> int:
+        """An outer graph's weight stays there, whatever becomes of its readers here."""
         tensor = convert.tensor_of(node)
-        if tensor.HasField("raw_data"):
-            return bytes(tensor.raw_data)
-        nameless = type(tensor)()
-        nameless.CopyFrom(tensor)
-        nameless.ClearField("name")
-        return bytes(nameless.SerializeToString())
+        return 0 if node in self._captures else max(tensor.ByteSize(), stand_in_size(tensor))
 
     def stated(self, value: Value) -> Facts:
         tensor = convert.tensor_of(value.node)

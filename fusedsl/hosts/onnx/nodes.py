@@ -29,10 +29,17 @@ def make_node(node: BuiltNode, name_of: NameOf) -> Any:
         proto.domain = schema.domain
     for name, value in node.attributes.items():
         proto.attribute.append(make_attribute(name, value, schema.attributes[name].type))
-    if node.elements is not None:
-        tensor = make_tensor(node.elements, node.result.stated)
-        proto.attribute.append(helper.make_attribute("value", tensor))
+    if node.is_constant:
+        proto.attribute.append(helper.make_attribute("value", new_tensor(node)))
     return proto
+
+
+def new_tensor(constant: BuiltNode) -> Any:
+    if constant.block is None:
+        return make_tensor(constant.elements or (), constant.result.stated)
+    tensor = make_tensor((), constant.result.stated)
+    tensor.raw_data = constant.block
+    return tensor
 
 
 def _input_names(node: Node, name_of: NameOf) -> list[str]:

@@ -27,7 +27,15 @@ from fusedsl.analysis.inference.transfer import (
 from fusedsl.hosts.onnx import attributes
 from fusedsl.ir.facts import Facts
 from fusedsl.ir.graph import Node
-from fusedsl.ir.knowledge import NOTHING, Elementwise, Filled, Known, Repeated, static_part
+from fusedsl.ir.knowledge import (
+    NOTHING,
+    Elementwise,
+    Filled,
+    Known,
+    Multiplied,
+    Repeated,
+    static_part,
+)
 from fusedsl.ir.sizes import Polynomial
 
 TABLE = Table()
@@ -35,8 +43,8 @@ TABLE = Table()
 # Element by element
 
 TABLE.of(
-    "Clip Cos CumSum Erf HardSigmoid IsInf IsNaN LeakyRelu LogSoftmax Relu Round Sigmoid Sign Sin"
-    " Softmax Softplus Tanh Trilu"
+    "Clip CumSum Erf HardSigmoid IsInf IsNaN LeakyRelu LogSoftmax Relu Round Sigmoid Sign"
+    " Softmax Softplus Trilu"
 )(transfer.same_shape)
 TABLE.add_elementwise(
     {
@@ -52,6 +60,9 @@ TABLE.add_elementwise(
         "sqrt": "Sqrt",
         "exp": "Exp",
         "log": "Log",
+        "sin": "Sin",
+        "cos": "Cos",
+        "tanh": "Tanh",
         "floor": "Floor",
         "ceil": "Ceil",
         "equal": "Equal",
@@ -250,14 +261,17 @@ def _reduce(call: Call) -> Known:
     source, axes = call.inputs[0], _setting(call, "axes", 1)
     if not axes and not call.attribute("noop_with_empty_axes"):
         axes = range(len(shape_of(source)))
-    result = transfer.reduced(source, axes or (), call.attribute("keepdims"))
+    function = call.node.op.removeprefix("Reduce").lower()
+    function = function if function in ("max", "mean", "min", "prod", "sum") else ""
+    result = transfer.reduced(source, axes or (), call.attribute("keepdims"), function)
     return transfer.multiplied_out(source, result) if call.node.op == "ReduceProd" else result
 
 
 @TABLE.of("MatMul")
 def _matmul(call: Call) -> Known:
     a, b = map(shape_of, call.inputs)
-    return Known((*(broadcast(a[:-2], b[:-2]) or ()), *a[-2:-1], *(b[-1:] if b[1:] else ())))
+    shape = (*(broadcast(a[:-2], b[:-2]) or ()), *a[-2:-1], *(b[-1:] if b[1:] else ()))
+    return Known(shape, None, Multiplied())
 
 
 @TABLE.of("TopK")

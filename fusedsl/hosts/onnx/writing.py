@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from onnx import FunctionProto
+from onnx import FunctionProto, helper
 
 from fusedsl.hosts.model import keep_in_order
 from fusedsl.hosts.onnx.graph import OnnxGraph
 from fusedsl.hosts.onnx.inference import OnnxInference
-from fusedsl.hosts.onnx.nodes import Functions, import_domain, make_node
-from fusedsl.hosts.onnx.structure import keep_only
+from fusedsl.hosts.onnx.nodes import Functions, import_domain, make_node, new_tensor
+from fusedsl.hosts.onnx.structure import can_feed_initializers, keep_only
 from fusedsl.ir.graph import BuiltNode, Value
 from fusedsl.ir.names import fresh_name
 
@@ -28,6 +28,7 @@ def write_graphs(
     versions = {entry.domain: entry.version for entry in model.opset_import}
     for (root, graph), known in zip(changed, infos, strict=True):
         built = _built_nodes(graph)
+        _write_weights(model, graph)
         _write_nodes(graph, built, taken)
         _drop_unused(graph, known)
         for domain in sorted({node.schema.domain for node in built} - {""}):
@@ -40,7 +41,19 @@ def write_graphs(
 
 
 def _built_nodes(graph: OnnxGraph) -> list[BuiltNode]:
-    return [node for node in graph.body.nodes.values() if isinstance(node, BuiltNode)]
+    nodes = graph.body.nodes.values()
+    return [node for node in nodes if isinstance(node, BuiltNode) and not node.implicit]
+
+
+def _write_weights(model: Any, graph: OnnxGraph) -> None:
+    for node in graph.body.nodes.values():
+        if isinstance(node, BuiltNode) and node.implicit:
+            tensor = new_tensor(node)
+            tensor.name = node.result.name = node.result.name or node.name
+            graph.proto.initializer.append(tensor)
+            if not can_feed_initializers(model):  # such a model must list every weight as an input
+                info = helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+                graph.proto.input.append(info)
 
 
 def _infos_of_custom_ops(graph: OnnxGraph, inference: OnnxInference) -> list[Any]:
@@ -72,7 +85,7 @@ def _drop_unused(graph: OnnxGraph, known: Sequence[Any]) -> None:
     alive = {value.name for node in nodes for value in node.results}
     keep_only(proto.value_info, alive)
     if not isinstance(proto, FunctionProto):
-        keep_only(proto.initializer, {node.name for node in nodes if node.implicit})
+        keep_only(proto.initializer, {node.result.name for node in nodes if node.implicit})
         keep_only(proto.input, alive)
         stated = {info.name for info in (*proto.value_info, *proto.output)}
         proto.value_info.extend(info for info in known if info.name not in stated)

@@ -4,9 +4,12 @@ from functools import cache
 from pathlib import Path
 
 from fusedsl.hosts.optable import OpTable
+from fusedsl.hosts.tensorflow.phrases import TensorFlowPhrases
 from fusedsl.ir.dialect import Dialect
 
 _CHEAP_OPS = "BroadcastTo Cast ExpandDims Reshape Snapshot Squeeze StopGradient Transpose"
+_LAYOUT_OPS = "AddN BroadcastTo ConcatV2 ExpandDims Pack Reshape Snapshot Squeeze Tile Transpose"
+_SLICING_OPS = "Gather GatherV2 Slice Split SplitV StridedSlice Unpack"
 
 
 @cache
@@ -18,7 +21,7 @@ def tensorflow_dialect() -> Dialect:
         revisions=table.revisions,
         op_names=table.names,
         operators={
-            "+": ("AddV2", "Add"),
+            "+": ("AddV2", "Add", "AddN"),
             "-": ("Sub",),
             "neg": ("Neg",),
             "*": ("Mul",),
@@ -29,4 +32,12 @@ def tensorflow_dialect() -> Dialect:
         bundle_op="IdentityN",
         index_dtype="int32",
         cheap_ops=frozenset(_CHEAP_OPS.split()),
+        cast_ops=frozenset(["Cast"]),
+        layout_ops=frozenset(_LAYOUT_OPS.split()),
+        slicing_ops=frozenset(_SLICING_OPS.split()),
+        reducing_ops=frozenset(["All", "Any", "Max", "Mean", "Min", "Prod", "Sum"]),
+        reshape_op="Reshape",
+        reciprocal_op="Reciprocal",
+        power_op="Pow",
+        phrases=TensorFlowPhrases(),
     )

@@ -35,6 +35,8 @@ class NodeGraph:
         self.field, self._declared, self._version = field, declared, version
         self.body = body = Body(label, tensorflow_dialect(), self)
         self.edits: list[Edit] = []
+        self.borrowed: Mapping[str, Any] = {}
+        """In a light copy, the arrays of the constants that are left empty."""
         schemas = Schemas(body.dialect, declared)
         nodes = [Node(body, each.name, schemas[each.op], each) for each in field]
         parameters = self._read_parameters()
@@ -93,9 +95,18 @@ class NodeGraph:
             return None
         return read_tensor(node.origin.attr["value"].tensor, dtype, shape)
 
-    def raw_content(self, node: Node) -> bytes | None:
+    def packed(self, node: Node) -> bytes | None:
         attr = node.origin.attr
-        return None if BORROWED in attr else bytes(attr["value"].tensor.SerializeToString())
+        if BORROWED in attr:
+            return bytes(self.borrowed[f"{node.name}:0"].data)
+        is_text = node.result.stated.dtype == "string"
+        return None if is_text else bytes(attr["value"].tensor.tensor_content) or None
+
+    def stored_size(self, node: Node) -> int:
+        attr = node.origin.attr
+        return int(
+            self.borrowed[f"{node.name}:0"].nbytes if BORROWED in attr else attr["value"].ByteSize()
+        )
 
     def stated(self, value: Value) -> Facts:
         node, port = value.node, value.port

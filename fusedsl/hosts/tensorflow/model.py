@@ -47,7 +47,10 @@ class TensorFlowModel:
         return Path(os.path.abspath(folder)) if folder.name in ("", "..") else folder
 
     def read(self, declared: Mapping[str, OpSchema]) -> TensorFlowProgram:
-        return TensorFlowProgram(self.proto, declared)
+        program = TensorFlowProgram(self.proto, declared)
+        for part in program.parts:
+            part.main.borrowed = self.borrowed
+        return program
 
     def warnings(self) -> list[str]:
         return []

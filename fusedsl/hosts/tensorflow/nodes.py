@@ -48,10 +48,12 @@ def write_node(target: Any, node: BuiltNode, library: Library) -> None:
     if node.device:
         target.device = node.device
     attr, outputs = target.attr, node.output_facts
-    if node.elements is not None:
+    if node.is_constant:
         dtype, shape = node.result.stated
         write_attribute(attr["dtype"], dtype, "dtype")
-        write_tensor(attr["value"].tensor, node.elements, dtype or "", shape)
+        elements = node.elements if node.block is None else ()
+        write_tensor(attr["value"].tensor, elements or (), dtype or "", shape)
+        attr["value"].tensor.tensor_content = node.block or b""
         return
     if node.implementation:
         function = _define(node, node.implementation, library)

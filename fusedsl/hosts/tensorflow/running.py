@@ -61,10 +61,15 @@ class TensorFlowRunner:
                 for values in seen.values():
                     values.clear()
                 fetches = [dict(entry.fetches), [*filter(None, ends)]]
-                outputs, _ = session.run(fetches, {**self._model.borrowed, **feeds})
+                outputs, _ = session.run(fetches, {**self._borrowed(part), **feeds})
         except (tf.errors.OpError, ValueError, TypeError, KeyError) as error:
             raise RunFailed(_gist(getattr(error, "message", None) or str(error))) from None
         return Observed(outputs, seen)
+
+    def _borrowed(self, part: Part) -> dict[str, Any]:
+        """The weights that a light copy must be fed, less those that have been folded away."""
+        nodes = part.main.body.nodes
+        return {k: v for k, v in self._model.borrowed.items() if k.removesuffix(":0") in nodes}
 
     def _initialise(self, session: Any, part: Part) -> None:
         meta, path, folder = part.meta, self._model.path, self._model.folder
@@ -78,7 +83,7 @@ class TensorFlowRunner:
             for name, node in part.main.body.nodes.items():
                 variable = node.op in ("Assign", "AssignVariableOp") and node.inputs[0]
                 if variable and name == f"{variable.node.name}/Assign":
-                    session.run(name, dict(self._model.borrowed))
+                    session.run(name, self._borrowed(part))
         if meta is None or folder is None:
             return
         assets = {

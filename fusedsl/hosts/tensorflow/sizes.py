@@ -22,20 +22,28 @@ from fusedsl.analysis.inference.transfer import (
     shape_of,
     vector,
 )
-from fusedsl.ir.knowledge import NOTHING, Elementwise, Filled, Joined, Known, Repeated, Sizes
-from fusedsl.ir.sizes import is_at_most, symbols
+from fusedsl.ir.knowledge import (
+    NOTHING,
+    Elementwise,
+    Filled,
+    Joined,
+    Known,
+    Multiplied,
+    Repeated,
+    Sizes,
+)
+from fusedsl.ir.sizes import OPEN_END, is_at_most, symbols
 
 TABLE = Table()
-_END = 2**63 - 1
 
 # Element by element
 
 TABLE.of("StopGradient PreventGradient Enter Exit NextIteration LoopCond")(transfer.same)
 TABLE.of(
-    "Acos Acosh Asin Asinh Atan Atanh CheckNumerics ClipByValue Cos Cosh Cumsum Elu Erf Erfc Expm1"
+    "Acos Acosh Asin Asinh Atan Atanh CheckNumerics ClipByValue Cosh Cumsum Elu Erf Erfc Expm1"
     " FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 IsFinite IsInf IsNan LeakyRelu Log1p"
-    " LogSoftmax LRN Relu Relu6 ReverseSequence ReverseV2 Rint Round Selu Sigmoid Sign Sin Sinh"
-    " Softmax Softplus Softsign Tan Tanh"
+    " LogSoftmax LRN Relu Relu6 ReverseSequence ReverseV2 Rint Round Selu Sigmoid Sign Sinh"
+    " Softmax Softplus Softsign Tan"
 )(transfer.same_shape)
 TABLE.of("DivNoNan MulNoNan SquaredDifference")(transfer.broadcasting)
 TABLE.add_elementwise(
@@ -57,6 +65,9 @@ TABLE.add_elementwise(
         "rsqrt": "Rsqrt",
         "exp": "Exp",
         "log": "Log",
+        "sin": "Sin",
+        "cos": "Cos",
+        "tanh": "Tanh",
         "floor": "Floor",
         "ceil": "Ceil",
         "less": "Less",
@@ -283,7 +294,9 @@ def _strided_slice(call: Call) -> Known:
             spans.append(_one_place(rest[0], None if open_start else starts[i]))
             rest = rest[1:]
         else:
-            first, last = (0, _END) if steps[i] is None or steps[i] > 0 else (_END, -_END)
+            first, last = (
+                (0, OPEN_END) if steps[i] is None or steps[i] > 0 else (OPEN_END, -OPEN_END)
+            )
             start, stop = first if open_start else starts[i], last if open_stop else stops[i]
             spans.append(transfer.span(rest[0], start, stop, steps[i]))
             shape.append(spans[-1].length)
@@ -304,7 +317,9 @@ def _one_place(size: Any, index: Any) -> Span:
 @TABLE.of("Mean Sum Prod Max Min All Any")
 def _reduce(call: Call) -> Known:
     source = call.inputs[0]
-    result = transfer.reduced(source, integers(call.inputs[1]), call.attribute("keep_dims"))
+    result = transfer.reduced(
+        source, integers(call.inputs[1]), call.attribute("keep_dims"), call.node.op.lower()
+    )
     return transfer.multiplied_out(source, result) if call.node.op == "Prod" else result
 
 
@@ -347,7 +362,11 @@ def _matmul(call: Call) -> Known:
         call.attribute, ("transpose_a", "transpose_b") if plain else ("adj_x", "adj_y")
     )
     batch = broadcast(a[:-2], b[:-2]) or ()
-    return Known((*batch, a[-1 if flip_a else -2], b[-2 if flip_b else -1]))
+    return Known(
+        (*batch, a[-1 if flip_a else -2], b[-2 if flip_b else -1]),
+        None,
+        Multiplied((flip_a, flip_b)),
+    )
 
 
 @TABLE.of("Einsum")

@@ -1,0 +1,170 @@
+"""Values that do not depend on a model's data: constants, and what is computed from them and shapes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.knowledge import (
+    Elementwise,
+    Filled,
+    Joined,
+    Multiplied,
+    Permuted,
+    Reduced,
+    Repeated,
+    Reshaped,
+    Sliced,
+    Taken,
+)
+from fusedsl.ir.numbers import FLOATS, stored_as
+from fusedsl.ir.order import postorder
+from fusedsl.ir.schema import FLOW_ROLES, Role
+
+_MOST_DECODED = 1024
+_MOST_UNIFORM = 1 << 18
+
+
+class Constants:
+    def __init__(self) -> None:
+        self._is_fixed: dict[Node, bool] = {}
+        self._is_weight: dict[Value, bool] = {}
+        self._is_parameter: dict[Value, bool] = {}
+
+    def helpers(self, value: Value) -> tuple[Node, ...]:
+        """The ops that compute `value` from constants and shapes alone, or none if it takes more."""
+        start = value.source.node
+        if start.is_constant:
+            return ()
+        known = self._is_fixed
+        for node in postorder([start], lambda n: () if n in known else _sources(n)):
+            if node not in known:
+                known[node] = _is_plain(node) and all(known.get(each) for each in _sources(node))
+        nodes = postorder([start], _sources) if known[start] else ()
+        # A plain constant is swept up if nothing needs it. One that waits for a helper goes with that.
+        return tuple(node for node in nodes if not node.is_constant or node.control_inputs)
+
+    def is_parameter(self, value: Value) -> bool:
+        """Whether it would be a weight, if variables and what can be fed were constants."""
+        known = self._is_parameter
+
+        def unsettled(each: Value) -> list[Value]:
+            return [] if each in known or _is_stored(each.node) else _read_for_elements(each) or []
+
+        for each in postorder([value], unsettled):
+            if each not in known:
+                needed = [] if _is_stored(each.node) else _read_for_elements(each)
+                known[each] = needed is not None and all(map(known.get, needed))
+        return known[value] or self.is_weight(value)
+
+    def is_weight(self, value: Value) -> bool:
+        """Whether all its elements can be worked out now."""
+        known = self._is_weight
+        for each in postorder([value], lambda v: () if v in known else ingredients(v) or ()):
+            if each not in known:
+                needed = ingredients(each)
+                known[each] = needed is not None and all(map(known.get, needed))
+        return known[value]
+
+
+def _is_plain(node: Node) -> bool:
+    return node.is_pure and node.schema.role not in FLOW_ROLES
+
+
+def _is_stored(node: Node) -> bool:
+    """A source, a value that can be fed, or a read of a variable."""
+    reads_state = not node.is_pure and not any(value.node.inputs for value in node.operands)
+    return not node.inputs or reads_state or node.schema.role is Role.ENTER
+
+
+def _sources(node: Node) -> list[Node]:
+    """The nodes whose elements it reads."""
+    if node.schema.role is Role.SHAPE or not _is_plain(node) or type(node.result.effect) is Filled:
+        return []
+    operands = node.operands[:1] if node.op in node.body.dialect.cast_ops else node.operands
+    return [value.source.node for value in operands]
+
+
+def numbers_in(value: Value) -> Sequence[Any] | None:
+    """The elements of a small value, if they are all known and are no symbolic sizes."""
+    values = value.known.values
+    return (
+        values if values is not None and all(isinstance(v, int | float) for v in values) else None
+    )
+
+
+def ingredients(value: Value) -> list[Value] | None:
+    """The values from whose elements its own can be worked out, or None if there is no way."""
+    node = value.node
+    if node.is_constant:
+        return [] if value.stated.shape is not None and value.dtype != "string" else None
+    if not _is_plain(node) or value.shape is None or None in value.shape:
+        return None
+    if isinstance(value.effect, Sliced) and any(map(_is_symbolic, value.effect.spans)):
+        return None
+    needed = _read_for_elements(value)
+    return [] if needed is None and numbers_in(value) is not None else needed
+
+
+def _is_symbolic(span: tuple[Any, Any]) -> bool:
+    return not all(type(end) is int for end in span)
+
+
+def _read_for_elements(value: Value) -> list[Value] | None:
+    node = value.node
+    match value.effect:
+        case Reshaped() | Permuted() | Reduced() | Elementwise("cast"):
+            return node.operands[:1]
+        case Repeated(operand) | Sliced(_, operand):
+            return [node.operands[operand]]
+        case Joined(_, count):
+            return node.operands[:count]
+        case Taken():
+            return node.operands[:2]
+        case Elementwise() | Multiplied():
+            return node.operands
+        case Filled():
+            return []
+    return None
+
+
+def uniform_element(value: Value) -> Any:
+    """The number that fills a whole tensor, or None."""
+    casts: list[str] = []
+    while True:
+        node, effect = value.source.node, value.source.effect
+        elements = [effect.element] if isinstance(effect, Filled) else numbers_in(value)
+        if node.is_constant and _count(node) <= _MOST_UNIFORM:
+            elements = node.elements
+        if elements is not None:
+            break
+        if effect == Elementwise("cast") and value.dtype in FLOATS:
+            casts.append(value.dtype)
+        elif not isinstance(effect, Reshaped | Permuted | Repeated) or not node.is_pure:
+            return None
+        value = node.operands[effect.operand if isinstance(effect, Repeated) else 0]
+    if not elements or len(set(elements)) > 1 or isinstance(elements[0], str):
+        return None
+    element = elements[0]
+    for dtype in reversed(casts):
+        element = stored_as(element, dtype)
+    return element
+
+
+def _count(constant: Node) -> int:
+    return math.prod(size or 0 for size in constant.result.stated.shape or ())
+
+
+def hold_the_same(a: Node, b: Node) -> bool:
+    """Of two constants. Weights are compared as they are stored, as decoding takes many times their size."""
+    if a.result.stated != b.result.stated:
+        return False
+    if _count(a) > _MOST_DECODED:
+        packed = a.packed
+        if packed is not None and (other := b.packed) is not None:
+            return packed == other
+    ours, theirs = a.elements, b.elements
+    if ours is None or theirs is None or tuple(ours) != tuple(theirs):
+        return False
+    zeros = ((x, y) for x, y in zip(ours, theirs, strict=True) if x == 0)
+    return all(math.copysign(1, x) == math.copysign(1, y) for x, y in zeros)

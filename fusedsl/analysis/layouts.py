@@ -1,0 +1,135 @@
+"""Layouts: what a chain of reshapes, transposes and repeats does, however it is spelt.
+
+A layout gives each axis of a result as a list of runs into the row-major source, outermost first.
+Runs that follow on from each other are merged, so two chains do the same if their layouts are equal.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.knowledge import Effect, Permuted, Repeated, Reshaped, Sizes
+from fusedsl.ir.sizes import Size, exact_quotient, product
+
+LONGEST_CHAIN = 12
+
+
+class Run(NamedTuple):
+    length: Size
+    stride: Size
+    """0 for a repeat."""
+
+
+Layout = tuple[tuple[Run, ...], ...]
+
+
+def merged(runs: Iterable[Run]) -> tuple[Run, ...]:
+    result: list[Run] = []
+    for run in runs:
+        if result and result[-1].stride == run.length * run.stride and run.length != 1:
+            result[-1] = Run(result[-1].length * run.length, run.stride)
+        elif run.length != 1:
+            result.append(run)
+    return tuple(result)
+
+
+def strides(sizes: Sequence[Size]) -> list[Size]:
+    return [product(sizes[axis + 1 :]) for axis in range(len(sizes))]
+
+
+def row_major(sizes: Sizes) -> Layout:
+    return tuple(merged([Run(*pair)]) for pair in zip(sizes, strides(sizes), strict=True))
+
+
+def sizes_of(layout: Layout) -> Sizes:
+    return tuple(product(run.length for run in axis) for axis in layout)
+
+
+def reshaped(layout: Layout, sizes: Sizes) -> Layout | None:
+    """None if an axis would end in the middle of a run, at a place that does not divide it."""
+    runs, axes = list(merged(run for axis in layout for run in axis)), []
+    for size in sizes:
+        axis: list[Run] = []
+        while size != 1:
+            if not runs:
+                return None
+            length, stride = runs[0]
+            if rest := exact_quotient(size, length):
+                axis.append(runs.pop(0))
+                size = rest
+            elif inner := exact_quotient(length, size):
+                axis.append(Run(size, stride * inner))
+                runs[0], size = Run(inner, stride), 1
+            else:
+                return None
+        axes.append(tuple(axis))
+    return None if runs else tuple(axes)
+
+
+def repeated(layout: Layout, sizes: Sizes) -> Layout | None:
+    padded = ((),) * (len(sizes) - len(layout)) + layout
+    axes = []
+    for axis, before, after in zip(padded, sizes_of(padded), sizes, strict=True):
+        times = exact_quotient(after, before)
+        if not times:
+            return None
+        axes.append(merged([Run(times, 0), *axis]))
+    return tuple(axes)
+
+
+def after(layout: Layout, effect: Effect | None, sizes: Sizes) -> Layout | None:
+    """The layout that one more op gives, whose result has these sizes."""
+    try:
+        if isinstance(effect, Permuted):
+            return tuple(layout[axis] for axis in effect.order)
+        return (reshaped if isinstance(effect, Reshaped) else repeated)(layout, sizes)
+    except (IndexError, OverflowError, ValueError):  # the graph could never run
+        return None
+
+
+def data_operand(value: Value) -> Value | None:
+    """The operand whose elements the value's node only moves or repeats, if that is all it does."""
+    node = value.node
+    if node.op not in node.body.dialect.layout_ops or value.port or not is_steady(node):
+        return None
+    effect = value.effect
+    is_layout = type(effect) in (Reshaped, Permuted) or effect == Repeated(operand=0)
+    return node.inputs[0] if is_layout else None
+
+
+def is_steady(node: Node) -> bool:
+    """Whether its effect is all there is to it: it is not fed, and reads no variable in place."""
+    return node.is_pure or not (node.schema.pure or node.barrier)
+
+
+def chain(value: Value) -> list[Value]:
+    """`value`, and each value further upstream from which only layout ops lead to it."""
+    values = [value]
+    while len(values) <= LONGEST_CHAIN:
+        operand = data_operand(values[-1].source)
+        if operand is None:
+            break
+        values.append(operand)
+    return values
+
+
+def layout_of(values: Sequence[Value]) -> Layout | None:
+    """Of the first value of a chain, in terms of its last. None if too little is known."""
+    source = values[-1].sizes
+    layout = None if source is None else row_major(source)
+    for index in reversed(range(len(values) - 1)):
+        effect, sizes = values[index].source.effect, values[index].sizes
+        if type(effect) is Reshaped and index and type(values[index - 1].source.effect) is Reshaped:
+            continue  # only the last of several reshapes counts
+        if layout is None or sizes is None:
+            return None
+        layout = after(layout, effect, sizes)
+    return layout
+
+
+def keeps_order(values: Sequence[Value]) -> bool:
+    """Whether a chain does what one reshape would."""
+    if all(type(value.source.effect) is Reshaped for value in values[:-1]):
+        return True
+    layout = layout_of(values)
+    return layout is not None and layout == row_major(sizes_of(layout))

@@ -1,0 +1,135 @@
+"""Other spellings of a value: behind no-ops, and with a division as a product or the other way round.
+
+A respelling is made of virtual nodes, which no body lists. It holds only for floats, as dividing
+whole numbers loses the remainder.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from fusedsl.analysis.constants import Constants
+from fusedsl.analysis.noops import NoOps
+from fusedsl.ir.facts import Facts
+from fusedsl.ir.graph import Body, BuiltNode, Node, Value
+from fusedsl.ir.numbers import FLOATS, rounded
+
+OTHER_SIGN = {"*": "/", "/": "*", "+": "-", "-": "+"}
+
+
+class VirtualNode(BuiltNode):
+    __slots__ = ("covers", "stands_for")
+    covers: tuple[Node, ...]
+    """The real nodes whose work it does."""
+    stands_for: Value | None
+
+
+class Spelling(NamedTuple):
+    value: Value
+    """A result of a real or virtual node."""
+    helpers: tuple[Node, ...] = ()
+    """The real nodes that are passed over on the way to it."""
+
+
+def real_nodes(node: Node) -> tuple[Node, ...]:
+    return node.covers if type(node) is VirtualNode else (node,)
+
+
+def real_value(value: Value) -> Value:
+    node = value.node
+    return node.stands_for or value if type(node) is VirtualNode else value
+
+
+class Spellings:
+    def __init__(self, body: Body, noops: NoOps, constants: Constants) -> None:
+        self._body, self._noops, self._constants = body, noops, constants
+        dialect = body.dialect
+        self._operators = dialect.operators
+        self._signs = {op: sign for sign in OTHER_SIGN for op in dialect.operators[sign]}
+        self._inverse_ops = {"*": dialect.reciprocal_op, "+": dialect.operators["neg"][0]}
+        self._respelt: dict[Value, Sequence[Spelling]] = {}
+        self._inverses: dict[tuple[str, Value], Value] = {}
+
+    def of(self, value: Value, ops: Collection[str], *, respell: bool) -> list[Spelling]:
+        """Those that are the result of one of `ops`, the plain one first."""
+        source = value.source
+        if source.node.op not in self._noops.ops and not source.node.control_inputs:
+            return [Spelling(source)] if source.node.op in ops else []
+        found = []
+        for stop, skipped in self._noops.stops(source):
+            stop = stop.source
+            sign = self._signs.get(stop.node.op)
+            if stop.node.op in ops:
+                found.append(Spelling(stop, skipped))
+            if respell and sign and self._operators[OTHER_SIGN[sign]][0] in ops:
+                if stop not in self._respelt:
+                    self._respelt[stop] = list(self._respell(stop, sign))
+                found += (Spelling(v, skipped + helpers) for v, helpers in self._respelt[stop])
+        return found
+
+    def virtual(
+        self,
+        op: str,
+        inputs: Sequence[Value | None],
+        facts: Facts,
+        covers: tuple[Node, ...] = (),
+        elements: Sequence[Any] | None = None,
+    ) -> VirtualNode:
+        name = covers[0].name if covers else next((v.node.name for v in inputs if v), op)
+        node = VirtualNode(self._body, name, self._body.dialect.require(op), inputs, None, elements)
+        node.covers, node.stands_for = covers, None
+        node.state_results([facts])
+        return node
+
+    def _respell(self, value: Value, sign: str) -> Iterator[Spelling]:
+        node = value.node
+        if len(node.operands) != 2 or node.settings or not node.is_pure:
+            return
+        for first, second, covered, helpers in self._other_operands(node, sign):
+            if value.dtype in FLOATS:
+                op = self._operators[OTHER_SIGN[sign]][0]
+                other = self.virtual(op, (first, second), Facts(value.dtype), (node, *covered))
+                other.stands_for, other.result.original = value, value.original
+                yield Spelling(other.result, helpers)
+
+    def _other_operands(
+        self, node: Node, sign: str
+    ) -> Iterator[tuple[Value, Value, tuple[Node, ...], tuple[Node, ...]]]:
+        """The operands under the other sign, the further nodes that this covers, and its helpers."""
+        first, second = node.operands
+        if sign in "/-":
+            yield first, self._inverse(OTHER_SIGN[sign], second), (), ()
+            return
+        for kept, inverted in ((first, second), (second, first)):
+            giver = inverted.source.node
+            if giver.op == self._inverse_ops[sign] and giver.is_pure and giver.operands:
+                yield kept, giver.operands[0], (giver,), ()
+            elif (element := _inverse_element(inverted, sign)) is not None:
+                op = self._body.dialect.constant_op
+                constant = self.virtual(op, (), inverted.facts, elements=(element,))
+                constant.name = giver.name
+                helpers = self._constants.helpers(inverted)
+                yield kept, constant.result, (), helpers
+
+    def _inverse(self, sign: str, value: Value) -> Value:
+        if (sign, value) not in self._inverses:
+            node = self.virtual(self._inverse_ops[sign], (value,), Facts(value.dtype))
+            self._inverses[sign, value] = node.result
+        return self._inverses[sign, value]
+
+
+def _inverse_element(value: Value, sign: str) -> float | None:
+    """For a factor, the briefest divisor that gives it: 10.0 for the float that is nearest to 0.1."""
+    elements, dtype = value.known.values, value.dtype
+    if not elements or len(elements) > 1 or type(elements[0]) is not float or dtype not in FLOATS:
+        return None
+    element: float = elements[0]
+    if sign == "+":
+        return -element
+    if not (element and math.isfinite(element) and (exact := rounded(1 / element, dtype))):
+        return None
+    for digits in range(1, 18):
+        divisor = rounded(float(f"{1 / element:.{digits}g}"), dtype)
+        if divisor and rounded(1 / divisor, dtype) == element:
+            return divisor
+    return exact

@@ -1,0 +1,69 @@
+"""How ONNX spells what the engine builds by itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fusedsl.ir.dialect import Emit, Subscript
+from fusedsl.ir.sizes import OPEN_END, Size, with_one_left_open
+
+_COMBINING = {"min": "Min", "max": "Max", "quotient": "Div"}
+_PARTIAL_SHAPES_SINCE = 15
+
+
+@dataclass(frozen=True, slots=True)
+class OnnxPhrases:
+    opset: int
+
+    def reshape(self, emit: Emit, tensor: Any, sizes: Sequence[Size]) -> Any:
+        """0 copies the operand's length on that axis, which saves reading it."""
+        before = tensor.sizes or ()
+        entries = [
+            0 if not isinstance(size, int) and before[axis : axis + 1] == (size,) else size
+            for axis, size in enumerate(sizes)
+        ]
+        return emit("Reshape", tensor, with_one_left_open(entries))
+
+    def transpose(self, emit: Emit, tensor: Any, order: Sequence[int]) -> Any:
+        return emit("Transpose", tensor, perm=tuple(order))
+
+    def expand(self, emit: Emit, tensor: Any, sizes: Sequence[Size]) -> Any:
+        """1 keeps the operand's length on that axis."""
+        before = (None,) * len(sizes) + (tensor.sizes or ())
+        pairs = zip(before[len(before) - len(sizes) :], sizes, strict=True)
+        return emit("Expand", tensor, tuple(1 if old == new else new for old, new in pairs))
+
+    def subscript(self, emit: Emit, tensor: Any, subscripts: Sequence[Subscript]) -> Any:
+        gap = subscripts.index(None) if None in subscripts else len(subscripts)
+        axes = [
+            place if place < gap else place - len(subscripts) for place in range(len(subscripts))
+        ]
+        spans, indices = {}, {}
+        for axis, subscript in zip(axes, subscripts, strict=True):
+            if isinstance(subscript, tuple):
+                if subscript != (0, OPEN_END):
+                    spans[axis] = subscript
+            elif subscript is not None:
+                indices[axis] = subscript
+        if spans:
+            tensor = emit("Slice", tensor, *zip(*spans.values(), strict=True), tuple(spans))
+        # From the middle outwards, so that dropping one axis does not renumber the others.
+        for axis in sorted(indices, key=abs, reverse=True):
+            tensor = emit("Gather", tensor, indices[axis], axis=axis)
+        return tensor
+
+    def cast(self, emit: Emit, tensor: Any, dtype: str) -> Any:
+        return emit("Cast", tensor, to=dtype)
+
+    def concatenate(self, emit: Emit, vectors: Sequence[Any]) -> Any:
+        return emit("Concat", *vectors, axis=0)
+
+    def lengths(self, emit: Emit, tensor: Any, axes: range) -> Any:
+        if len(axes) == len(tensor.sizes or ()):
+            return emit("Shape", tensor)
+        if self.opset >= _PARTIAL_SHAPES_SINCE:
+            return emit("Shape", tensor, start=axes.start, end=axes.stop)
+        return emit("Gather", emit("Shape", tensor), tuple(axes))
+
+    def combine(self, emit: Emit, function: str, first: Any, second: Any) -> Any:
+        return emit(_COMBINING[function], first, second)

@@ -1,0 +1,139 @@
+"""Checking what a match takes on trust: declared types, sizes, layouts, and numbers with axes."""
+
+from collections.abc import Sequence
+from itertools import islice, permutations
+from typing import Any
+
+from fusedsl.ir.graph import Barrier, Value
+from fusedsl.ir.knowledge import Sliced
+from fusedsl.language.terms import Declared, Formula, Rearranged, SizeName, Term, is_list
+from fusedsl.matching.equations import Arrangement, Failure, Solver, could_hold, paired
+from fusedsl.matching.formulas import Bindings, Unknown, show, sizes_of
+from fusedsl.matching.match import Match, Padded
+from fusedsl.matching.refusals import Code, Obstacle
+
+_MOST_ORDERS = 720
+
+
+def unmet_declaration(match: Match, declarations: Sequence[Declared]) -> Obstacle | None:
+    """Binds the match's sizes, if there is no obstacle."""
+    bindings, leeway = match.bindings, match.leeway
+    if not (declarations or leeway.is_taken):
+        return None
+    subjects = [(d, tensor) for d in declarations if (tensor := bindings.tensor(d.subject))]
+    for declaration, tensor in subjects:
+        if obstacle := _wrong_kind(declaration, tensor, match):
+            return obstacle
+    for padded in leeway.padded:
+        if obstacle := _adds_axes(padded):
+            return obstacle
+
+    captured = dict(bindings.values)
+    for thorough in (False, True):
+        solver = Solver(Bindings(dict(captured), bindings.tensors), thorough=thorough)
+        for declaration, tensor in subjects:
+            if declaration.shape:
+                solver.require_shape(declaration.shape, tensor)
+        for arrangement in leeway.arrangements:
+            solver.require_arrangement(arrangement)
+        for term, value in captured.items():
+            if isinstance(term, Formula):
+                solver.require(term, value, bindings.tensors.get(term))
+        failure = solver.solve()
+        if failure is None:
+            for term, value in solver.bindings.values.items():
+                bindings.bind(term, value)
+            return None
+        if not (failure.unknown and failure.unknown.tensor):
+            break
+    assert failure is not None
+    return unsolved(failure, solver.bindings)
+
+
+def _wrong_kind(declaration: Declared, tensor: Value, match: Match) -> Obstacle | None:
+    span, node = declaration.span, tensor.source.node
+    if declaration.is_weight and not match.snapshot.constants.is_weight(tensor):
+        can_feed = node.barrier is Barrier.FED or node.result in node.body.parameters
+        cause = "can be fed" if can_feed else "is not computed from constants alone"
+        return Obstacle(
+            Code.GUARD, f"`{span.text}` is a weight, but {tensor.label} {cause}", node, span
+        )
+    if declaration.dtypes and tensor.dtype is None:
+        reason = f"the rule wants {span.text}, and the dtype of {tensor.label} is not known"
+        return Obstacle(Code.UNKNOWN_FACT, reason, node, span)
+    if declaration.dtypes and tensor.dtype not in declaration.dtypes:
+        reason = f"for {tensor.label} the rule wants {span.text}, found {tensor.dtype}"
+        return Obstacle(Code.GUARD, reason, node, span)
+    return None
+
+
+def _adds_axes(padded: Padded) -> Obstacle | None:
+    term, value, partners = padded
+    rank = len(value.sizes or ())
+    for thorough in (False, True):
+        shapes = [sizes_of(each, thorough=thorough and each.sizes is None) for each in partners]
+        if any(shape is not None and len(shape) >= rank for shape in shapes):
+            return None
+    found = f"{value.source.node.name} has shape {show(value.sizes)}, where the rule wants a number"
+    for partner, shape in zip(partners, shapes, strict=True):
+        if shape is None:
+            unknown = Unknown(f"the rank of {partner.label} is not known", partner)
+            return Obstacle(
+                Code.UNKNOWN_FACT, f"{found}, and {unknown.explained()}", value.node, term.span
+            )
+    return Obstacle(Code.GUARD, f"{found}, and so adds axes to the result", value.node, term.span)
+
+
+def unsolved(failure: Failure, bindings: Bindings) -> Obstacle:
+    (term, tensor, found, arrangement), unknown = failure
+    if arrangement and not is_list(term):
+        reason = describe(arrangement)
+    else:
+        reason = f"the rule wants {term.span.text}"
+        reason = f"for {tensor.label} {reason}" if tensor else reason
+        if found is not None:
+            reason += f", found {_in_the_rules_names(term, found, bindings)}"
+    if unknown:
+        reason += f": {unknown.explained()}"
+    code = Code.UNKNOWN_FACT if unknown and unknown.tensor else Code.GUARD
+    return Obstacle(code, reason, tensor.source.node if tensor else None, term.span)
+
+
+def _in_the_rules_names(wanted: Term, found: Any, bindings: Bindings) -> str:
+    """Such as `[B, S, H, D], which is [2, 5, 4, 8]`."""
+    names = {term: value for term, value in bindings.values.items() if isinstance(term, SizeName)}
+    if type(found) is not tuple:
+        value = bindings.evaluate_sizes(wanted, thorough=False)
+        return show(found) + ("" if isinstance(value, Unknown) else f" and not {show(value)}")
+    own = {id(size): part for part, size in paired(wanted.parts, found) or ()}
+
+    def name(size: Any) -> str:
+        fitting = [term for term, value in names.items() if value == size]
+        fitting.sort(key=lambda term: term is not own.get(id(size)))
+        return fitting[0].name if fitting else show(size)
+
+    named = f"[{', '.join(map(name, found))}]"
+    if named != show(found):
+        return f"{named}, which is {show(found)}"
+    used = [f"{term.name} is {show(size)}" for term, size in names.items() if term in wanted.parts]
+    return named + (f", where {' and '.join(used)}" if used else "")
+
+
+def describe(arrangement: Arrangement) -> str:
+    """What a chain of layout ops or a slice does, beside what the rule wants."""
+    term, values = arrangement
+    result, operand = values[0].source, values[-1]
+    if not isinstance(term, Rearranged):
+        spans = result.effect.spans if isinstance(result.effect, Sliced) else ()
+        found = ", ".join(f"{show(start)}:{show(stop)}" for start, stop in spans)
+        return f"for {result.label} the rule wants {term.span.text}, found {operand.label}[{found}]"
+    wants = f"for {result.label} the rule wants {term.target.span.text}"
+    for order in islice(permutations(term.target.parts), _MOST_ORDERS) if term.source else ():
+        target = Formula(term.span, "ints", order, "list")
+        other = Rearranged(term.span, term.type, term.parts, source=term.source, target=target)
+        if order != term.target.parts and could_hold(Arrangement(other, values)):
+            return f"{wants}, found [{', '.join(part.span.text for part in order)}]"
+    if operand.sizes is None or result.sizes is None:
+        return f"{wants}, and the rank of {operand.label if result.sizes else result.label} is not known"
+    wants += f" from {term.source.span.text}" if term.source else ", in the same order"
+    return f"{wants}, found another arrangement: {show(result.sizes)} from {show(operand.sizes)}"

@@ -1,0 +1,206 @@
+"""From networkx's mapping to a match: the real nodes and values behind it."""
+
+from typing import Any
+
+from fusedsl.analysis.equivalence import Pair
+from fusedsl.analysis.snapshot import Snapshot
+from fusedsl.analysis.spellings import VirtualNode, real_nodes, real_value
+from fusedsl.compiling.constants import surplus_rank
+from fusedsl.compiling.pattern import Pattern
+from fusedsl.compiling.vertices import (
+    ChoiceVertex,
+    ConstantVertex,
+    InputVertex,
+    SliceVertex,
+    Vertex,
+)
+from fusedsl.ir.graph import BuiltNode, Node, Value
+from fusedsl.ir.knowledge import Elementwise
+from fusedsl.language.terms import Formula, SizeName, Term
+from fusedsl.matching import search
+from fusedsl.matching.formulas import Bindings
+from fusedsl.matching.match import Anchor, Leeway, Match, Padded
+from fusedsl.matching.readings import Candidate
+
+
+def decode(
+    mapping: search.Mapping, pattern: Pattern, anchor: Anchor, snapshot: Snapshot
+) -> Match | None:
+    """None if the mapping is no match after all, as when an input is made inside it."""
+    mapped = {vertex: each for each, vertex in mapping.items() if type(each) is Candidate}
+    return _Decoder(mapped, pattern, snapshot).match(anchor)
+
+
+class _Decoder:
+    def __init__(
+        self, mapped: dict[Vertex, Candidate], pattern: Pattern, snapshot: Snapshot
+    ) -> None:
+        self._mapped, self._pattern, self._snapshot = mapped, pattern, snapshot
+        self._operations: dict[Node, None] = {}
+        self._unscoped: set[Node] = set()
+        self._tensors: dict[Term, Value] = {}
+        self._values: dict[Term, Any] = {}
+        self._conditions: list[Term] = []
+        self._repeats: list[Pair] = []
+        """A value that a vertex is mapped to, and a twin that one of its readers has instead."""
+        self._leeway = Leeway()
+        self._mixed_sums = 0
+
+    def match(self, anchor: Anchor) -> Match | None:
+        rule, operations, leeway = self._pattern.rule, self._operations, self._leeway
+        for vertex, candidate in self._mapped.items():
+            self._take(vertex, candidate)
+        size = len(operations) - len(leeway.further_terms)
+        twins = self._take_twins() if self._repeats else []
+        outputs = self._outputs(anchor)
+        inputs = tuple(self._tensors[name] for name in rule.inputs if name in self._tensors)
+        inputs += tuple(leeway.further_terms)
+        if outputs is None or any(value.source.node in operations for value in inputs):
+            return None
+        if not self._constants_suit_their_readers() or not self._twins_are_in(anchor.scope):
+            return None
+        for node in (
+            (*operations, *(value.source.node for value in inputs)) if leeway.helpers else ()
+        ):
+            leeway.helpers.pop(node, None)
+        leeway.is_taken |= bool(leeway.helpers or leeway.arrangements or leeway.padded)
+        top = anchor.value.node
+        if leeway.is_taken and isinstance(top, BuiltNode) and top.rule == rule.name:
+            return None  # or a rule that changes a spelling would never stop
+        return Match(
+            rule=rule,
+            snapshot=self._snapshot,
+            anchor=anchor,
+            bindings=Bindings(self._values, self._tensors),
+            conditions=self._conditions,
+            inputs=inputs,
+            outputs=outputs,
+            operations=operations | leeway.helpers,
+            size=size,
+            twins=twins,
+            leeway=leeway,
+        )
+
+    def _take(self, vertex: Vertex, candidate: Candidate) -> None:
+        leeway, head = self._leeway, self._head(vertex)
+        self._tensors.setdefault(vertex.term, real_value(self._mapped[head].at))
+        self._operations.update(dict.fromkeys(candidate.nodes))
+        if vertex in self._pattern.unscoped:
+            self._unscoped.update(candidate.nodes)
+        for term, value in candidate.captures:
+            self._values[term] = value
+            leeway.is_taken |= type(term) is Formula or type(term) is SizeName
+        for edge in self._pattern.operand_edges[vertex][candidate.side]:
+            bound, read = self._mapped[edge.operand].value, candidate.operands[edge.port]
+            if read is not None and read is not bound:
+                self._repeats.append((bound, read))
+        if type(vertex) is ChoiceVertex:
+            self._values[vertex.term] = vertex.term.parts[candidate.side]
+            self._conditions += vertex.conditions
+            return
+        leeway.helpers.update(dict.fromkeys(candidate.helpers))
+        leeway.is_taken |= type(candidate.at.node) is VirtualNode
+        if candidate.arrangement:
+            leeway.arrangements.append(candidate.arrangement)
+        if type(vertex) is SliceVertex:
+            leeway.slices += candidate.nodes
+        if candidate.further_terms:
+            self._mixed_sums += 1
+            leeway.own_sum, leeway.further_terms = candidate.at, candidate.further_terms
+
+    def _head(self, vertex: Vertex) -> Vertex:
+        """The vertex that this one hands its value on to, if it is a choice or an empty chain."""
+        while True:
+            candidate = self._mapped[vertex]
+            is_empty = candidate.arrangement is not None and not candidate.nodes
+            edges = self._pattern.operand_edges[vertex][candidate.side]
+            if not (edges and (is_empty or type(vertex) is ChoiceVertex)):
+                return vertex
+            vertex = edges[0].operand
+
+    def _outputs(self, anchor: Anchor) -> dict[str, Value] | None:
+        """None if two are one, or one is made by no op, or the anchor is only a no-op behind one."""
+        ends = {o.name: o.vertex for o in self._pattern.outputs if o.vertex in self._mapped}
+        found: dict[Vertex, Value] = {}
+        for vertex in ends.values():
+            head = self._head(vertex)
+            candidate = self._mapped[head]
+            if self._mixed_sums != bool(candidate.further_terms):
+                return None  # further terms can only be added to the output
+            at = candidate.value if candidate.further_terms else real_value(candidate.at)
+            if isinstance(head, InputVertex | ConstantVertex) or type(at.node) is VirtualNode:
+                return None
+            found[vertex] = at.source
+        if len(set(found.values())) < len(found) or found[anchor.root] is not anchor.value.source:
+            return None
+        return {o.name: found[ends[o.name]] for o in self._pattern.rule.outputs if o.name in ends}
+
+    def _take_twins(self) -> list[Pair]:
+        """Take the nodes that compute a matched op again. Returns the other twins."""
+        snapshot, helpers = self._snapshot, self._leeway.helpers
+        equivalence = snapshot.equivalence
+        virtual = (c.at.node for c in self._mapped.values() if type(c.at.node) is VirtualNode)
+        matched, seen, others = {*self._operations, *virtual}, set(self._repeats), []
+        queue = list(dict.fromkeys(self._repeats))
+        for first, second in queue:
+            ours, theirs = equivalence.bare(first), equivalence.bare(second)
+            if theirs is not second.source:
+                helpers.update(dict.fromkeys(snapshot.noops.stops(second)[-1].skipped))
+            below = [pair for pair in equivalence.operand_pairs(first, second) if pair not in seen]
+            if ours.node not in matched:
+                others.append((first, second))
+                continue
+            if ours is not theirs and not equivalence.operand_pairs(first, second):
+                helpers.update(dict.fromkeys(snapshot.constants.helpers(theirs)))
+            if not (theirs.node in helpers or theirs.node.is_constant):
+                self._operations.update(dict.fromkeys(real_nodes(theirs.node)))
+            if ours.node in self._unscoped:
+                self._unscoped.add(theirs.node)
+            seen.update(below)
+            queue += below
+        self._leeway.helpers = {node: None for node in helpers if real_nodes(node)}
+        return others
+
+    def _twins_are_in(self, scope: str | None) -> bool:
+        if not (scope and self._repeats):
+            return True
+        return all(n in self._unscoped or n.path.startswith(scope + "/") for n in self._operations)
+
+    def _constants_suit_their_readers(self) -> bool:
+        """A number with axes will do where it is broadcast, and one axis for a list of them."""
+        surpluses = {
+            vertex: surplus
+            for vertex, candidate in self._mapped.items()
+            if type(vertex) is ConstantVertex
+            and (surplus := surplus_rank(vertex.term, candidate.value))
+        }
+        padded = {self._mapped[vertex].value for vertex in surpluses}
+        for vertex, surplus in surpluses.items():
+            for reader, port in self._readers(vertex):
+                node = reader.at.source.node
+                if surplus < 0:
+                    if port != 1 or node.op not in node.body.dialect.reducing_ops:
+                        return False
+                    self._leeway.is_taken = True
+                    continue
+                if not isinstance(node.result.effect, Elementwise) and not node.schema.commutative:
+                    return False
+                partners = [value for value in reader.operands if value and value not in padded]
+                self._leeway.padded.append(
+                    Padded(vertex.term, self._mapped[vertex].value, partners)
+                )
+        return True
+
+    def _readers(self, constant: Vertex) -> list[tuple[Candidate, int]]:
+        """The ops that read a vertex, directly or through choices, each with the port."""
+        found, vertices = [], [constant]
+        for vertex in vertices:
+            for edge in self._pattern.reader_edges[vertex]:
+                reader = self._mapped.get(edge.reader)
+                if reader is None or reader.side != edge.side:
+                    continue
+                if type(edge.reader) is ChoiceVertex:
+                    vertices.append(edge.reader)
+                else:
+                    found.append((reader, edge.port))
+        return found

@@ -1,0 +1,74 @@
+"""Building a `rearrange`, so that it cancels what it can of the layout ops in front of it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fusedsl.analysis import layouts
+from fusedsl.analysis.moves import Move, applied, moves_for
+from fusedsl.ir.dialect import Emit
+from fusedsl.ir.graph import Value
+from fusedsl.ir.knowledge import Permuted, Reshaped, Sizes
+from fusedsl.language.terms import Rearranged
+from fusedsl.matching.declarations import unsolved
+from fusedsl.matching.equations import Solver, wanted_layout
+from fusedsl.matching.formulas import Bindings, sizes_of
+from fusedsl.matching.refusals import Code, Obstacle
+
+
+class Route(NamedTuple):
+    chain: Sequence[Value]
+    """From the operand back to the value from which the moves start."""
+    moves: Sequence[Move]
+
+
+def route_for(term: Rearranged, operand: Value, bindings: Bindings) -> Route:
+    """Binds the sizes that only the first shape names."""
+    assert term.source is not None
+    for thorough in (False, True):
+        solver = Solver(Bindings(dict(bindings.values), bindings.tensors), thorough=thorough)
+        solver.require_shape(term.source, operand)
+        if (failure := solver.solve()) is None:
+            break
+    if failure:
+        raise unsolved(failure, solver.bindings)
+    for name, size in solver.bindings.values.items():
+        bindings.bind(name, size)
+    layout = wanted_layout(term, bindings, thorough=thorough)
+    moves = (
+        None if layout is None else moves_for(sizes_of(operand, thorough=thorough) or (), layout)
+    )
+    if moves is None:
+        reason = f"cannot work out the sizes in `{term.span.text}`, or one of them is 0"
+        raise Obstacle(Code.VALUE, reason, span=term.span)
+    return shortest_route(operand, moves)
+
+
+def reshape_route(operand: Value, sizes: Sizes) -> Route:
+    return shortest_route(operand, [] if operand.sizes == sizes else [Move(Reshaped(), sizes)])
+
+
+def shortest_route(operand: Value, moves: Sequence[Move]) -> Route:
+    """Of routes that are equally short, the one that starts furthest back leaves the least behind."""
+    best, chain = Route([operand], moves), layouts.chain(operand)
+    for length in range(2, len(chain) + 1):
+        skipped = chain[length - 2]
+        if skipped.node.control_inputs or skipped.source is not skipped:
+            break
+        layout, source = applied(layouts.layout_of(chain[:length]), moves), chain[length - 1].sizes
+        direct = None if layout is None or source is None else moves_for(source, layout)
+        if direct is not None and len(direct) <= len(best.moves):
+            best = Route(chain[:length], direct)
+    return best
+
+
+def follow(route: Route, emit: Emit) -> Value:
+    value = route.chain[-1]
+    phrases = value.node.body.dialect.phrases
+    for effect, sizes in route.moves:
+        if isinstance(effect, Permuted):
+            value = phrases.transpose(emit, value, effect.order)
+        elif isinstance(effect, Reshaped):
+            value = phrases.reshape(emit, value, sizes)
+        else:
+            value = phrases.expand(emit, value, sizes)
+    return value

@@ -1,0 +1,109 @@
+"""Building the nodes that give symbolic sizes their values when the model runs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+from fusedsl.ir.dialect import Emit
+from fusedsl.ir.graph import Body, Value
+from fusedsl.ir.sizes import Compound, Polynomial, Size, Symbol, is_at_most, of_atom
+
+
+class NoSource(Exception):
+    """No tensor at hand has an axis of this length."""
+
+    def __init__(self, size: Size) -> None:
+        super().__init__(f"no input has an axis whose length is {size}")
+
+
+@dataclass(slots=True)
+class _Axes:
+    tensor: Value
+    axes: range
+
+
+@dataclass(frozen=True, slots=True)
+class Lengths:
+    body: Body
+    emit: Emit
+    sources: Sequence[Value]
+    """Tensors whose shapes may be read."""
+    may_read_model_inputs: bool
+    """Those are best, as no later fusion can remove one. A loop or a branch cannot read them."""
+
+    def vector(self, sizes: Sequence[Size]) -> Any:
+        pieces = [self._piece(each) for each in self._groups(sizes)]
+        return (
+            pieces[0]
+            if len(pieces) == 1
+            else self.body.dialect.phrases.concatenate(self.emit, pieces)
+        )
+
+    def _groups(self, sizes: Sequence[Size]) -> list[list[int] | _Axes | Polynomial]:
+        """Runs of numbers, runs of one tensor's axes, and sizes that must be computed."""
+        groups: list[list[int] | _Axes | Polynomial] = []
+        for size in sizes:
+            last = groups[-1] if groups else None
+            if isinstance(size, int):
+                if isinstance(last, list):
+                    last.append(size)
+                else:
+                    groups.append([size])
+            elif isinstance(last, _Axes) and _axis(last.tensor, last.axes.stop) == size:
+                last.axes = range(last.axes.start, last.axes.stop + 1)
+            else:
+                groups.append(next(self._places(size), size))
+        return groups
+
+    def _places(self, size: Polynomial) -> Iterator[_Axes]:
+        symbol = size.atom
+        if isinstance(symbol, Symbol) and self.may_read_model_inputs:
+            node = symbol.tensor.node
+            if node.body is self.body and not node.inputs and not node.schema.gives_reference:
+                yield _Axes(symbol.tensor, range(symbol.axis, symbol.axis + 1))
+        for tensor in self.sources:
+            for axis, length in enumerate(tensor.sizes or ()):
+                if length == size:
+                    yield _Axes(tensor, range(axis, axis + 1))
+        if isinstance(symbol, Symbol) and symbol.tensor in (v.original for v in self.sources):
+            tensor = next(value for value in self.sources if value.original is symbol.tensor)
+            yield _Axes(tensor, range(symbol.axis, symbol.axis + 1))
+
+    def _piece(self, group: list[int] | _Axes | Polynomial) -> Any:
+        if isinstance(group, list):
+            return tuple(group)
+        if isinstance(group, _Axes):
+            return self.body.dialect.phrases.lengths(self.emit, group.tensor, group.axes)
+        if isinstance(group.atom, Symbol):
+            raise NoSource(group)
+        return self._compound(group.atom) if group.atom else self._polynomial(group)
+
+    def _polynomial(self, size: Polynomial) -> Any:
+        add, multiply = (partial(self.emit, self.body.dialect.operators[sign][0]) for sign in "+*")
+        terms: list[Sequence[Size]] = []
+        for monomial, coefficient in size.terms:
+            atoms = sorted((of_atom(a) for a, power in monomial for _ in range(power)), key=str)
+            terms.append([*atoms, coefficient] if coefficient != 1 or not atoms else atoms)
+        terms.sort(key=lambda factors: (isinstance(factors[0], int), [*map(str, factors)]))
+        products = [reduce(multiply, [self.vector([each]) for each in term]) for term in terms]
+        return reduce(add, products)
+
+    def _compound(self, atom: Compound) -> Any:
+        combine = partial(self.body.dialect.phrases.combine, self.emit)
+        if atom.function == "quotient":
+            if not all(is_at_most(0, each) for each in atom.arguments):
+                raise NoSource(of_atom(atom))  # dialects round negative quotients differently
+            return combine("quotient", *(self.vector([each]) for each in atom.arguments))
+        ordered = sorted(atom.arguments, key=lambda size: (isinstance(size, int), str(size)))
+        arguments = [self.vector([each]) for each in ordered]
+        if atom.function != "broadcast":
+            return reduce(partial(combine, atom.function), arguments)
+        # The largest, but 0 if one is 0.
+        largest = reduce(partial(combine, "max"), arguments)
+        is_filled = reduce(partial(combine, "min"), [*arguments, (1,)])
+        return self.emit(self.body.dialect.operators["*"][0], largest, is_filled)
+
+
+def _axis(tensor: Value, axis: int) -> Size | None:
+    return next(iter((tensor.sizes or ())[axis:]), None)
