@@ -11,7 +11,7 @@ from fusedsl.errors import FuseError
 from fusedsl.hosts.model import Model, Program, Source
 from fusedsl.hosts.registry import runner
 from fusedsl.language.rules import Rule, declared_schemas
-from fusedsl.matching.finder import CompiledRule
+from fusedsl.matching.finder import CompiledRule, compiled_rule
 from fusedsl.rewriting.driver import Driver
 from fusedsl.rewriting.ledger import AppliedFusion, Ledger
 from fusedsl.rewriting.results import Fusion, Skip
@@ -146,7 +146,7 @@ def _verify(
 def compile_rules(rules: Iterable[Rule], model: Source) -> list[CompiledRule]:
     """Rules of another dialect are ignored."""
     dialect = model.dialect
-    return [CompiledRule(rule, dialect) for rule in rules if rule.dialect == dialect.name]
+    return [compiled_rule(rule, dialect) for rule in rules if rule.dialect == dialect.name]
 
 
 def read_program(

@@ -6,7 +6,8 @@ from typing import Any
 
 from fusedsl.analysis.constants import uniform_element
 from fusedsl.ir.facts import Shape
-from fusedsl.ir.graph import Value
+from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.knowledge import Elementwise
 from fusedsl.ir.numbers import FLOATS, INTEGERS, converted
 from fusedsl.ir.sizes import Size, is_at_most
 from fusedsl.language.terms import (
@@ -62,6 +63,13 @@ def surplus_rank(term: Term, value: Value) -> int:
         return 0
     dtype, shape = value.source.stated if value.source.node.is_constant else value.facts
     return 0 if _could_have(term, dtype or "", shape or ()) else len(shape or ()) or -1
+
+
+def allows_surplus(reader: Node, port: int, surplus: int) -> bool:
+    """Whether the op broadcasts a number that has axes, or takes one axis for a list of them."""
+    if surplus < 0:
+        return port == 1 and reader.op in reader.body.dialect.reducing_ops
+    return isinstance(reader.result.effect, Elementwise) or reader.schema.commutative
 
 
 def _match_full(term: Term, value: Value) -> Captures | None:

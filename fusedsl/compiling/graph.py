@@ -76,7 +76,8 @@ def _certain_ops(roots: list[Term], dialect: Dialect) -> set[tuple[str, ...]]:
             continue
         groups[term] = set().union(*below)
         if isinstance(term, Operation):
-            groups[term].add(OpVertex.of(term, dialect).host_ops + ops_that_invert(term, dialect))
+            inverting = () if term in roots else ops_that_invert(term, dialect)
+            groups[term].add(OpVertex.of(term, dialect).host_ops + inverting)
     return set().union(*(groups[root] for root in roots))
 
 

@@ -15,7 +15,16 @@ from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.knowledge import Sliced
 from fusedsl.ir.schema import OpSchema
-from fusedsl.language.terms import TENSOR, Blank, Operation, Rearranged, Subscripted, Term
+from fusedsl.language.terms import (
+    TENSOR,
+    Blank,
+    Declared,
+    Operation,
+    Rearranged,
+    Rest,
+    Subscripted,
+    Term,
+)
 from fusedsl.language.types import FULL
 
 _HALVES = ("float16", "bfloat16")
@@ -71,6 +80,15 @@ class ChoiceVertex(Vertex):
     decision: object
     """Shared by choices that must all take the same side."""
     conditions: tuple[Term, ...] = ()
+
+    def has_other_rank(self, value: Value) -> bool:
+        """Whether it is a label with a shape, and the value is sure to have another number of axes."""
+        first = self.conditions[0] if self.conditions else None
+        if not isinstance(first, Declared) or first.shape is None or value.sizes is None:
+            return False
+        named = sum(not isinstance(size, Rest) for size in first.shape.parts)
+        is_open = named < len(first.shape.parts)
+        return len(value.sizes) < named if is_open else len(value.sizes) != named
 
 
 @dataclass(eq=False, repr=False, slots=True)

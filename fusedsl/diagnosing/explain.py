@@ -5,19 +5,30 @@ from itertools import islice
 
 from fusedsl.analysis.snapshot import Snapshot
 from fusedsl.compiling.pattern import Pattern
-from fusedsl.compiling.vertices import LayoutVertex, OpVertex, PortVertex, SliceVertex, Vertex
+from fusedsl.compiling.vertices import (
+    ChoiceVertex,
+    LayoutVertex,
+    OpVertex,
+    PortVertex,
+    SliceVertex,
+    Vertex,
+)
 from fusedsl.diagnosing.misses import NearMiss, NearSearch
 from fusedsl.diagnosing.scopes import ScopeExplainer
 from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.order import postorder
 from fusedsl.language.rules import Rule
+from fusedsl.language.terms import Declared
 from fusedsl.matching.anchors import Anchors
-from fusedsl.matching.finder import CompiledRule
+from fusedsl.matching.finder import CompiledRule, Finder
 from fusedsl.matching.match import Anchor
-from fusedsl.matching.refusals import Obstacle, Refusal
+from fusedsl.matching.refusals import GUARD_CODES, Obstacle, Refusal
 from fusedsl.rewriting.ledger import Ledger
 
 _MOST_FAR_ANCHORS = 400
+_SMALL_RULE = 2
+"""Ops in a row. Without one of so few, nothing is left to be like."""
+_REACH = 16
 
 
 def findings(
@@ -37,11 +48,33 @@ def findings(
     covered = {name for fusion in own for name in fusion.replaced}
     covered.update(node.name for refusal in known.values() for node in refusal.nodes)
 
+    held_back = () if alone else (r for r in ledger.all_refusals() if r.code not in GUARD_CODES)
+    covered.update(node.name for refusal in held_back for node in refusal.nodes)
+
     def is_taken(node: Node) -> bool:
         return node.name in covered or (not alone and ledger.has_taken(node))
 
-    misses = (m for m in _near_misses(compiled, anchors, is_taken) if m.difference or rule.scope)
+    for refusal in _refusals_for_rank(compiled, anchors):
+        if 2 * sum(map(is_taken, refusal.nodes)) <= len(refusal.nodes):
+            known[refusal.where] = refusal
+            covered.update(node.name for node in refusal.nodes)
+    misses = (
+        m for m in _near_misses(compiled, anchors, is_taken, alone) if m.difference or rule.scope
+    )
     return [*known.values(), *(_as_refusal(miss, rule) for miss in misses)]
+
+
+def _refusals_for_rank(compiled: CompiledRule, anchors: Anchors) -> list[Refusal]:
+    """Those that fusing passes over in silence, as a label has another rank. The largest come first."""
+    if not compiled.could_match(anchors.snapshot):
+        return []
+    choices = (vertex for vertex in compiled.pattern.graph if isinstance(vertex, ChoiceVertex))
+    if not any(isinstance(each, Declared) for vertex in choices for each in vertex.conditions):
+        return []
+    finder = Finder(compiled, anchors)
+    finder.search.readings.checks_ranks = False
+    refusals = (each for each in finder.find() if isinstance(each, Refusal))
+    return sorted(refusals, key=lambda refusal: -len(refusal.nodes))
 
 
 def nearest_attempt(compiled: CompiledRule, original: Snapshot) -> Refusal | None:
@@ -75,25 +108,55 @@ def _as_refusal(miss: NearMiss, rule: Rule) -> Refusal:
 
 
 def _near_misses(
-    compiled: CompiledRule, anchors: Anchors, is_taken: Callable[[Node], bool]
+    compiled: CompiledRule, anchors: Anchors, is_taken: Callable[[Node], bool], alone: bool
 ) -> Iterator[NearMiss]:
     snapshot = anchors.snapshot
     present = [any(op in snapshot.by_op for op in ops) for ops in compiled.needed]
     if 2 * (sum(present) + 1) < len(present):
         return
-    search = NearSearch(compiled.pattern, anchors)
+    pattern = compiled.pattern
+    if not (alone or all(present)) and _fewest(pattern, lambda vertex: True) <= _SMALL_RULE:
+        return
+    search, is_promising = NearSearch(pattern, anchors), _promising(pattern, snapshot, is_taken)
     misses = [
         miss
-        for anchor in _anchors(compiled.pattern, snapshot)
-        if not is_taken(anchor.value.node) and (miss := search.nearest(anchor)) and _is_near(miss)
+        for anchor in _anchors(pattern, snapshot)
+        if is_promising(anchor.value.node) and (miss := search.nearest(anchor)) and _is_near(miss)
     ]
-    if not all(present):  # one difference is then a given, and with more the likeness is chance
-        misses = [miss for miss in misses if miss.faults < max(2, miss.matched)]
+    if not (alone or all(present)):  # a little arithmetic around a missing op is found anywhere
+        misses = [miss for miss in misses if miss.matched - miss.faults > 1]
     told: set[Node] = set()
     for miss in sorted(misses, key=_likeliest_first):
         if 2 * sum(node in told or is_taken(node) for node in miss.nodes) < len(miss.nodes):
             told |= miss.nodes
             yield miss
+
+
+def _fewest(pattern: Pattern, counts: Callable[[OpVertex], bool]) -> int:
+    """The least number of such ops in a match, counted along the path that has the most."""
+    fewest: dict[Vertex, int] = {}
+    for vertex in postorder([pattern.outputs[0].vertex], pattern.parts.__getitem__):
+        below = [fewest.get(part, 0) for part in pattern.parts[vertex]]
+        own = isinstance(vertex, OpVertex) and counts(vertex)
+        fewest[vertex] = own + (min if isinstance(vertex, ChoiceVertex) else max)(below, default=0)
+    return fewest[pattern.outputs[0].vertex]
+
+
+def _promising(
+    pattern: Pattern, snapshot: Snapshot, is_taken: Callable[[Node], bool]
+) -> Callable[[Node], bool]:
+    """Where a near miss may end. Of two ops that are more than arithmetic, one must be close by."""
+    dialect = snapshot.body.dialect
+    common = dialect.cheap_ops.union(*dialect.operators.values())
+    if _fewest(pattern, lambda vertex: common.isdisjoint(vertex.term.ops)) < 2:
+        return lambda node: not is_taken(node)
+    ops = {op for v in pattern.graph if isinstance(v, OpVertex) for op in v.term.ops} - common
+    level = {node for op in ops for node in snapshot.by_op.get(op, ()) if not is_taken(node)}
+    close = set(level)
+    for _ in range(_REACH):
+        level = {reader for node in level for reader in node.readers} - close
+        close |= level
+    return lambda node: node in close and not is_taken(node)
 
 
 def _likeliest_first(miss: NearMiss) -> tuple[float, str]:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from itertools import islice
 
-from fusedsl.analysis.spellings import Spelling
-from fusedsl.compiling.constants import has_known_elements
+from fusedsl.analysis.spellings import Spelling, VirtualNode
+from fusedsl.compiling.constants import allows_surplus, has_known_elements, surplus_rank
 from fusedsl.compiling.pattern import Edge, Pattern
 from fusedsl.compiling.vertices import (
     ChainVertex,
@@ -19,7 +19,6 @@ from fusedsl.compiling.vertices import (
 )
 from fusedsl.ir.graph import Node, Value
 from fusedsl.matching.chains import cuts, orders
-from fusedsl.matching.equations import could_hold
 from fusedsl.matching.readings import Bounds, Candidate, Readings
 
 Goal = tuple[Vertex, Value]
@@ -96,7 +95,7 @@ class Lookahead:
         exact, node = self.exact(vertex, value), value.source.node
         is_chain = type(vertex) is ChainVertex or type(vertex) is LayoutVertex
         if self.suspect is None:
-            if is_chain or not exact:
+            if is_chain or not _plain(exact):
                 self.dead_ends[node] = self.dead_ends.get(node, False) or is_chain
             return exact
         if is_chain:
@@ -119,7 +118,8 @@ class Lookahead:
         for candidate in islice(readings, _MOST_READINGS):
             if not self._readings.fits(candidate, vertex, self.bounds):
                 continue
-            if (captures := vertex.captures(candidate.at)) is not None:
+            captures = vertex.captures(candidate.at)
+            if captures is not None and _has_usable_rank(vertex, value):
                 candidate.captures = captures
                 found.append(candidate)
         return found
@@ -136,11 +136,17 @@ class Lookahead:
             for _ in range(2):
                 links = [value.source.node for link in links for value in link.operands[:2]]
                 nodes += links
-        return [node for node in dict.fromkeys(nodes) if not node.is_transparent]
+        return [
+            node
+            for node in dict.fromkeys(nodes)
+            if not (node.is_transparent or type(node) is VirtualNode)
+        ]
 
     def doubtful(self, vertex: Vertex, value: Value) -> Iterator[Candidate]:
         """Candidates that pass over one difference at this vertex, and go on to its operands."""
-        exact, node = self.exact(vertex, value), value.source.node
+        exact, node = _plain(self.exact(vertex, value)), value.source.node
+        if type(node) is VirtualNode:
+            return  # the real node that it is a part of is to blame
         if type(vertex) is PortVertex and not exact:
             yield Faulty(Fault.DIFFERS, value, (node.result,))
         if isinstance(vertex, LayoutVertex | SliceVertex):
@@ -174,7 +180,7 @@ class Lookahead:
         else:
             found = self._readings.slices(vertex, value)
         for each in found:
-            if each.nodes and each.arrangement and not could_hold(each.arrangement):
+            if each.nodes and not self._readings.could_hold(each):
                 other = Faulty(Fault.DIFFERS, value, each.operands, each.nodes)
                 other.arrangement = each.arrangement
                 yield other
@@ -217,6 +223,19 @@ class Lookahead:
                         yield Faulty(Fault.LINK, value, operands, cut.nodes)
             elif level < count - 1:
                 links += [(operand.source.node, level + 1) for operand in node.operands]
+
+
+def _plain(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Without respellings: that a difference can be read as a sum does not clear it."""
+    return [each for each in candidates if type(each.at.node) is not VirtualNode]
+
+
+def _has_usable_rank(vertex: Vertex, value: Value) -> bool:
+    """The exact search checks this once a constant's reader is mapped. Here, any reader will do."""
+    surplus = surplus_rank(vertex.term, value) if type(vertex) is ConstantVertex else 0
+    readers = (node for node in islice(value.readers, _FEW_READERS) if surplus)
+    uses = [(node, node.inputs.index(value)) for node in readers if value in node.inputs]
+    return not uses or any(allows_surplus(node, port, surplus) for node, port in uses)
 
 
 def _admit_all(edge: Edge, value: Value) -> bool:

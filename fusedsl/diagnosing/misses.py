@@ -54,6 +54,7 @@ class NearMiss:
 class NearSearch(Search):
     def __init__(self, pattern: Pattern, anchors: Anchors) -> None:
         super().__init__(pattern, anchors)
+        self.readings.checks_ranks = False
         self._lookahead = Lookahead(pattern, self.readings)
         self._size: dict[Vertex, int] = {}
         """The ops under each vertex, counted as a tree: what giving up there costs."""
@@ -211,7 +212,7 @@ class NearSearch(Search):
             root=anchor.value.node,
             nodes=frozenset(node for each in mapped.values() for node in each.nodes),
             matched=_matched(attempt),
-            wanted=sum(map(_op_count, {*mapped, *lost})),
+            wanted=sum(_op_count(v) for v in {*mapped, *lost} if not _is_empty(mapped.get(v))),
             faults=attempt.faults,
             difference=first_difference(
                 attempt, self.pattern, self._lookahead.bounds, self.equivalence
@@ -225,13 +226,13 @@ def _op_count(vertex: Vertex) -> int:
     return len(vertex.given) - 1 if vertex.term.is_chain else 1
 
 
-def _is_met(candidate: Candidate) -> bool:
-    """A reading may cover no real node, as an empty chain of layout ops does."""
-    return bool(candidate.nodes or (candidate.operands and not isinstance(candidate, Faulty)))
+def _is_empty(candidate: Candidate | None) -> bool:
+    """Whether it fits without a real node, as a chain of no layout ops does."""
+    return candidate is not None and not candidate.nodes and not isinstance(candidate, Faulty)
 
 
 def _matched(attempt: Attempt) -> int:
-    count = sum(_op_count(vertex) for vertex, each in attempt.mapped.items() if _is_met(each))
+    count = sum(_op_count(vertex) for vertex, each in attempt.mapped.items() if each.nodes)
     faults = [each.fault for each in attempt.mapped.values() if isinstance(each, Faulty)]
     return count - faults.count(Fault.LINK)
 

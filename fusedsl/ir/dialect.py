@@ -35,7 +35,7 @@ class Phrases(Protocol):
         """The `min`, `max` or `quotient` of two lengths."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Dialect:
     """An op set: its schemas, and which of its ops the language's notation stands for."""
 

@@ -74,11 +74,15 @@ class Polynomial:
         return [atom for monomial, _ in self.terms for atom, _ in monomial]
 
     def __add__(self, other: "Size") -> "Size":
+        if other == 0:
+            return self
         total = Counter(_terms(self))
         total.update(_terms(other))
         return _from_terms(total)
 
     def __mul__(self, other: "Size") -> "Size":
+        if isinstance(other, int):
+            return _from_terms({monomial: scale * other for monomial, scale in self.terms})
         total: Counter[Monomial] = Counter()
         for ours, a in self.terms:
             for theirs, b in _terms(other).items():
@@ -164,7 +168,9 @@ def with_one_left_open(sizes: Iterable[Size]) -> tuple[Size, ...]:
 
 def is_at_most(a: Size, b: Size) -> bool:
     """Whether `a <= b` is sure."""
-    if _bounds(b - a)[0] >= 0:
+    if isinstance(a, int) and isinstance(b, int):
+        return a <= b
+    if a == b or _bounds(a)[1] <= _bounds(b)[0] or _bounds(b - a)[0] >= 0:
         return True
     return (
         any(is_at_most(each, b) for each in _arguments(a, "min"))

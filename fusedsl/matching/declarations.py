@@ -104,7 +104,8 @@ def _in_the_rules_names(wanted: Term, found: Any, bindings: Bindings) -> str:
     names = {term: value for term, value in bindings.values.items() if isinstance(term, SizeName)}
     if type(found) is not tuple:
         value = bindings.evaluate_sizes(wanted, thorough=False)
-        return show(found) + ("" if isinstance(value, Unknown) else f" and not {show(value)}")
+        is_number = isinstance(value, int | float)
+        return show(found) + (f" and not {show(value)}" if is_number else "")
     own = {id(size): part for part, size in paired(wanted.parts, found) or ()}
 
     def name(size: Any) -> str:

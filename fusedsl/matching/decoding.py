@@ -5,7 +5,7 @@ from typing import Any
 from fusedsl.analysis.equivalence import Pair
 from fusedsl.analysis.snapshot import Snapshot
 from fusedsl.analysis.spellings import VirtualNode, real_nodes, real_value
-from fusedsl.compiling.constants import surplus_rank
+from fusedsl.compiling.constants import allows_surplus, surplus_rank
 from fusedsl.compiling.pattern import Pattern
 from fusedsl.compiling.vertices import (
     ChoiceVertex,
@@ -15,7 +15,6 @@ from fusedsl.compiling.vertices import (
     Vertex,
 )
 from fusedsl.ir.graph import BuiltNode, Node, Value
-from fusedsl.ir.knowledge import Elementwise
 from fusedsl.language.terms import Formula, SizeName, Term
 from fusedsl.matching import search
 from fusedsl.matching.formulas import Bindings
@@ -167,7 +166,6 @@ class _Decoder:
         return all(n in self._unscoped or n.path.startswith(scope + "/") for n in self._operations)
 
     def _constants_suit_their_readers(self) -> bool:
-        """A number with axes will do where it is broadcast, and one axis for a list of them."""
         surpluses = {
             vertex: surplus
             for vertex, candidate in self._mapped.items()
@@ -177,14 +175,11 @@ class _Decoder:
         padded = {self._mapped[vertex].value for vertex in surpluses}
         for vertex, surplus in surpluses.items():
             for reader, port in self._readers(vertex):
-                node = reader.at.source.node
-                if surplus < 0:
-                    if port != 1 or node.op not in node.body.dialect.reducing_ops:
-                        return False
-                    self._leeway.is_taken = True
-                    continue
-                if not isinstance(node.result.effect, Elementwise) and not node.schema.commutative:
+                if not allows_surplus(reader.at.source.node, port, surplus):
                     return False
+                self._leeway.is_taken = True
+                if surplus < 0:
+                    continue
                 partners = [value for value in reader.operands if value and value not in padded]
                 self._leeway.padded.append(
                     Padded(vertex.term, self._mapped[vertex].value, partners)

@@ -1,7 +1,7 @@
 """Running one rule over a body: its anchors, and the best match at each."""
 
 from collections.abc import Container, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from fusedsl.analysis.scopes import enclosing
 from fusedsl.analysis.snapshot import Snapshot
@@ -35,6 +35,12 @@ class CompiledRule:
 
     def could_match(self, snapshot: Snapshot) -> bool:
         return all(any(op in snapshot.by_op for op in ops) for ops in self.needed)
+
+
+@lru_cache(maxsize=256)
+def compiled_rule(rule: Rule, dialect: Dialect) -> CompiledRule:
+    """A converter applies one set of rules to many models."""
+    return CompiledRule(rule, dialect)
 
 
 class Finder:

@@ -106,6 +106,9 @@ class Readings:
 
     def __init__(self, pattern: Pattern, snapshot: Snapshot) -> None:
         self._pattern, self._snapshot, self._spellings = pattern, snapshot, snapshot.spellings
+        self._possible: dict[Arrangement, bool] = {}
+        self.checks_ranks = pattern.rule.scope is None
+        """Whether a label of another rank ends a search at once, and so without a reason to tell."""
 
     def of(
         self,
@@ -118,6 +121,8 @@ class Readings:
     ) -> Iterable[Candidate]:
         """`admits` thins out a choice's sides and a chain's orders."""
         if type(vertex) is ChoiceVertex:
+            if self.checks_ranks and vertex.conditions and vertex.has_other_rank(value):
+                return ()
             edges = enumerate(self._pattern.operand_edges[vertex])
             sides = (side for side, into in edges if not into or admits(into[0], value))
             return [Candidate(value, (value,), (), side) for side in sides]
@@ -135,10 +140,10 @@ class Readings:
             return self._ports(value)
         if type(vertex) is LayoutVertex:
             found = self.layouts(vertex, value, bounds)
-            return (each for each in found if each.arrangement and could_hold(each.arrangement))
+            return filter(self.could_hold, found)
         if type(vertex) is SliceVertex:
             found = self.slices(vertex, value)
-            return (each for each in found if each.arrangement and could_hold(each.arrangement))
+            return filter(self.could_hold, found)
         candidate = Candidate(value)
         if type(vertex) is ConstantVertex and not value.source.node.is_constant:
             candidate.helpers = self._helpers([value]) if vertex.fits(value) else ()
@@ -156,6 +161,13 @@ class Readings:
             if not bounds.allow(node, anywhere=anywhere):
                 return False
         return not candidate.helpers or not any(n in bounds.taken for n in candidate.helpers)
+
+    def could_hold(self, candidate: Candidate) -> bool:
+        arrangement = candidate.arrangement
+        assert arrangement is not None
+        if arrangement not in self._possible:
+            self._possible[arrangement] = could_hold(arrangement)
+        return self._possible[arrangement]
 
     def layouts(self, vertex: LayoutVertex, value: Value, bounds: Bounds) -> Iterator[Candidate]:
         """Each chain of layout ops that ends here, whatever it does: the longest first, the empty one last."""

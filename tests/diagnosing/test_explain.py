@@ -25,6 +25,20 @@ def best_finding(rules, graph, outputs):
     return f"{best.node.name if best.node else ''} {best.reason}"
 
 
+def suspects(mutant):
+    """The changed nodes. One that computes a constant or a shape shows in the value that is read."""
+    names, constants, computed = set(mutant.nodes), set(), set()
+    for node in mutant.graph.node:
+        inputs = {text.split(":")[0] for text in node.input}
+        if node.op == "Const":
+            constants.add(node.name)
+        elif node.op in ("Shape", "Size") or (inputs and inputs <= constants | computed):
+            computed.add(node.name)
+        if inputs & names & (constants | computed if node.name in computed else computed):
+            names.add(node.name)
+    return names
+
+
 def test_the_changed_node_of_a_mutant_is_named(record_property):
     named, missed = 0, []
     for rule in (rule.name for rule in shipped() if rule.dialect == "tensorflow"):
@@ -35,7 +49,7 @@ def test_the_changed_node_of_a_mutant_is_named(record_property):
         ]:
             text = best_finding(shipped(rule), mutant.graph, fusion.outputs)
             if text is not None:
-                if set(mutant.nodes) & set(re.split(r"[\s,:()]+", text)):
+                if suspects(mutant) & set(re.split(r"[\s,:()]+", text)):
                     named += 1
                 else:
                     missed.append(f"{rule}: {mutant.what}: {text}")

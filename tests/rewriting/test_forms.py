@@ -236,3 +236,11 @@ def test_folding_computes_what_the_runtime_does(t, in_onnx, in_tensorflow):
     folded, built = (fusedsl.apply(fusedsl.parse_rules(text), t.model([y])) for text in texts)
     assert (ops(folded), len(ops(built)) > 1) == (["Sub"], True)
     graphs.assert_close(t.run(folded.model, [y]), t.run(built.model, [y]))
+
+
+def test_a_label_of_another_rank_is_told_only_by_explain(t, cli, tmp_path):
+    y = t.unary("Neg", data(t, (3, 2)))
+    assert fused(t, y, "x", "y: [N] = -x", "y = x").skipped == []
+    (tmp_path / "r.fuse").write_text(rule(t, "x", "y: [N] = -x", "y = x"))
+    (tmp_path / "model").write_bytes(t.model([y]).SerializeToString())
+    assert "wants [N], found [3, 2]" in cli("explain", tmp_path / "r.fuse", tmp_path / "model")[1]

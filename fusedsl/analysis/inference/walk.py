@@ -3,6 +3,7 @@
 It follows each operand to its `original`, and so sees the graph as it was before any fusion.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -105,8 +106,11 @@ class Walk:
     def _complete(self, value: Value, known: Known, operands: Sequence[Known] = ()) -> Known:
         """With the contents that follow from its effect, and a symbol for each unknown size."""
         shape = known.shape
-        if known.effect and (values := contents.of_result(value, known, operands)) is not None:
-            known = known._replace(values=tuple(map(_unless_complex, values)))
+        values = contents.of_result(value, known, operands) if known.effect else None
+        if values is not None or known.values is not None:
+            values = tuple(map(_unless_complex, known.values or values or ()))
+            fits = shape is not None and _is_static(shape) and math.prod(shape) == len(values)
+            known = known._replace(values=values if fits else None)  # else the graph cannot run
         if _is_static(shape):
             return known
         if self._prefers_notes:
