@@ -49,7 +49,7 @@ class _Decoder:
         rule, operations, leeway = self._pattern.rule, self._operations, self._leeway
         for vertex, candidate in self._mapped.items():
             self._take(vertex, candidate)
-        size = len(operations) - len(leeway.further_terms)
+        size = self._size()
         twins = self._take_twins() if self._repeats else []
         outputs = self._outputs(anchor)
         inputs = tuple(self._tensors[name] for name in rule.inputs if name in self._tensors)
@@ -79,6 +79,12 @@ class _Decoder:
             twins=twins,
             leeway=leeway,
         )
+
+    def _size(self) -> int:
+        """How much the match computes. A no-op that the rule spells out does not make it larger."""
+        noops = self._snapshot.noops
+        working = [n for n in self._operations if not noops.step(n.result)]
+        return len(working) - len(self._leeway.further_terms)
 
     def _take(self, vertex: Vertex, candidate: Candidate) -> None:
         leeway, head = self._leeway, self._head(vertex)
