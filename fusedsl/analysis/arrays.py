@@ -1,4 +1,4 @@
-"""Working out weights with NumPy. Floats are kept in float64 until they are stored or cast."""
+"""Working out weights with NumPy. Each step works in float64, and is rounded to its dtype."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -35,7 +35,10 @@ def packed_values(values: Sequence[Value]) -> list[bytes]:
         with np.errstate(divide="raise", over="raise", invalid="raise", under="ignore"):
             for value in postorder(values, lambda each: ingredients(each) or ()):
                 operands = [arrays[each] for each in ingredients(value) or ()]
-                arrays[value] = np.reshape(_compute(value, operands), value.shape or ())
+                array: Any = np.reshape(_compute(value, operands), value.sizes or ())
+                if isinstance(value.effect, Elementwise | Reduced | Multiplied | Filled):
+                    array = _widened(_narrowed(array, value.dtype), value.dtype)
+                arrays[value] = array
             return [_narrowed(arrays[value], value.dtype).tobytes() for value in values]
     except FloatingPointError:
         raise CannotCompute("would hold an infinity or a NaN") from None
@@ -78,8 +81,7 @@ def _compute(value: Value, operands: Sequence[Any]) -> Any:
         case Filled(element):
             return np.full([size or 0 for size in shape], element, wide)
         case Elementwise("cast"):
-            exact = _widened(_narrowed(operands[0], node.operands[0].dtype), node.operands[0].dtype)
-            return _widened(_narrowed(exact, dtype), dtype)
+            return operands[0]
         case Elementwise(function):
             return _elementwise(function, operands, dtype).astype(wide)
     return np.array(numbers_in(value), wide)

@@ -12,7 +12,7 @@ from fusedsl.analysis.constants import Constants
 from fusedsl.analysis.noops import NoOps
 from fusedsl.ir.facts import Facts
 from fusedsl.ir.graph import Body, BuiltNode, Node, Value
-from fusedsl.ir.numbers import FLOATS, rounded
+from fusedsl.ir.numbers import FLOATS, rounded, stored_as
 
 OTHER_SIGN = {"*": "/", "/": "*", "+": "-", "-": "+"}
 
@@ -98,7 +98,8 @@ class Spellings:
         """The operands under the other sign, the further nodes that this covers, and its helpers."""
         first, second = node.operands
         if sign in "/-":
-            yield first, self._inverse(OTHER_SIGN[sign], second), (), ()
+            if sign == "-" or not _lacks_a_reciprocal(second):
+                yield first, self._inverse(OTHER_SIGN[sign], second), (), ()
             return
         for kept, inverted in ((first, second), (second, first)):
             giver = inverted.source.node
@@ -116,6 +117,13 @@ class Spellings:
             node = self.virtual(self._inverse_ops[sign], (value,), Facts(value.dtype))
             self._inverses[sign, value] = node.result
         return self._inverses[sign, value]
+
+
+def _lacks_a_reciprocal(value: Value) -> bool:
+    """Whether it is known to hold a number whose reciprocal its dtype cannot hold."""
+    dtype = value.dtype or ""
+    numbers = (each for each in value.known.values or () if type(each) is float)
+    return any(not (each and math.isfinite(stored_as(1 / each, dtype))) for each in numbers)
 
 
 def _inverse_element(value: Value, sign: str) -> float | None:

@@ -61,8 +61,15 @@ def _probe(loader: Loader, dialect: str, file: str, name: str, count: int) -> Se
 
 
 def uses_in(excerpt: Excerpt, idioms: Sequence[Idiom]) -> dict[Value, Use]:
-    """For each tensor that a pattern can stand for, the pattern that covers the most."""
-    found = sorted(_matches(excerpt, idioms), key=lambda pair: len(pair[1].operations))
+    """For each tensor that a pattern can stand for, the pattern that covers the most.
+
+    Of two that cover the same, the one with more spellings is taken.
+    """
+
+    def merit(pair: tuple[Idiom, Match]) -> tuple[int, int]:
+        return len(pair[1].operations), len(pair[0].probe.pattern.graph)
+
+    found = sorted(_matches(excerpt, idioms), key=merit)
     return {m.outputs["y"]: _call(idiom, m.inputs) for idiom, m in found if _is_closed(m, excerpt)}
 
 

@@ -7,7 +7,14 @@ from itertools import islice
 from typing import Any
 
 from fusedsl.compiling.pattern import Pattern, PatternOutput
-from fusedsl.compiling.vertices import ChoiceVertex, LayoutVertex, OpVertex, SliceVertex, Vertex
+from fusedsl.compiling.vertices import (
+    ChoiceVertex,
+    ConstantVertex,
+    LayoutVertex,
+    OpVertex,
+    SliceVertex,
+    Vertex,
+)
 from fusedsl.diagnosing.differences import Attempt, Clash, first_difference
 from fusedsl.diagnosing.lookahead import Fault, Faulty, Goal, Lookahead, exchanged
 from fusedsl.ir.graph import Node, Value
@@ -57,10 +64,10 @@ class NearSearch(Search):
         self.readings.checks_ranks = False
         self._lookahead = Lookahead(pattern, self.readings)
         self._size: dict[Vertex, int] = {}
-        """The ops under each vertex, counted as a tree: what giving up there costs."""
+        """The ops and constants under each vertex, counted as a tree: what giving up there costs."""
         for vertex in postorder((o.vertex for o in pattern.outputs), pattern.parts.__getitem__):
             below = [self._size.get(part, 0) for part in pattern.parts[vertex]]
-            own = isinstance(vertex, OpVertex) + sum(below)
+            own = isinstance(vertex, OpVertex | ConstantVertex) + sum(below)
             self._size[vertex] = min(below) if isinstance(vertex, ChoiceVertex) else own
 
     def nearest(self, anchor: Anchor) -> NearMiss | None:

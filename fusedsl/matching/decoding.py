@@ -11,6 +11,7 @@ from fusedsl.compiling.vertices import (
     ChoiceVertex,
     ConstantVertex,
     InputVertex,
+    OpVertex,
     SliceVertex,
     Vertex,
 )
@@ -105,6 +106,9 @@ class _Decoder:
             return
         leeway.helpers.update(dict.fromkeys(candidate.helpers))
         leeway.is_taken |= type(candidate.at.node) is VirtualNode
+        if isinstance(vertex, OpVertex) and vertex.term.operator == "+":
+            # A sum of a list, such as AddN, is another spelling of `+`.
+            leeway.is_taken |= any(len(node.schema.inputs) == 1 for node in candidate.nodes)
         if candidate.arrangement:
             leeway.arrangements.append(candidate.arrangement)
         if type(vertex) is SliceVertex:

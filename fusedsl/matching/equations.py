@@ -136,7 +136,9 @@ class Solver:
         if not isinstance(wanted, Formula) or not isinstance(found, Size):
             return False
         if wanted.operator == "neg" and length is not None:
-            self._queue.append(Equation(wanted.parts[0], length - found, claim))
+            # -0 is the front of the axis, not its end.
+            from_end = length - found if is_at_most(1, length - found) else None
+            self._queue.append(Equation(wanted.parts[0], from_end, claim))
             return True
         if wanted.operator not in ("+", "-", "*"):
             return False

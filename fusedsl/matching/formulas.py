@@ -34,6 +34,10 @@ class Unknown:
     size: Polynomial | None = None
     """Set if it is a size that can still be computed with, and compared."""
 
+    def passed_on(self) -> "Unknown":
+        """For a result that hangs on this value, and is not this value."""
+        return Unknown(self.reason, self.tensor)
+
     def explained(self) -> str:
         tensor = self.tensor
         advice = tensor.node.body.inference.advice(tensor.original) if tensor else ""
@@ -206,7 +210,7 @@ def _equal(a: Any, b: Any) -> bool | Unknown:
         return bool(a == b)
     a, b = with_sizes(a), with_sizes(b)
     answer = are_equal(a, b) if isinstance(a, Size) and isinstance(b, Size) else None
-    return unknown if answer is None else answer
+    return unknown.passed_on() if answer is None else answer
 
 
 def _unless(decisive: bool, answers: Sequence[bool | Unknown]) -> bool | Unknown:
@@ -216,7 +220,8 @@ def _unless(decisive: bool, answers: Sequence[bool | Unknown]) -> bool | Unknown
 
 def _remainder(value: Any, divisor: Any) -> Any:
     if type(value) is tuple:
-        return first_unknown(value) or tuple(each % divisor for each in value)
+        unknown = first_unknown(value)
+        return unknown.passed_on() if unknown else tuple(each % divisor for each in value)
     return value % divisor
 
 
@@ -234,7 +239,8 @@ def _range(start: int, stop: int) -> tuple[int, ...]:
 
 def _index(values: tuple[Any, ...], index: Any) -> Any:
     if type(index) is tuple:
-        return first_unknown(index) or tuple(values[each] for each in index)
+        unknown = first_unknown(index)
+        return unknown.passed_on() if unknown else tuple(values[each] for each in index)
     return values[index]
 
 
@@ -282,7 +288,7 @@ def _apply_to_sizes(name: str, values: Sequence[Any], unknown: Unknown) -> Any:
         return _apply(name, values)
     sizes = with_sizes(tuple(values))
     if name not in _ON_SIZES or not all(isinstance(size, Size) for size in sizes):
-        return unknown
+        return unknown.passed_on()
     result = _ON_SIZES[name](*sizes)
     if result is None or type(result) is Polynomial:
         return Unknown(unknown.reason, unknown.tensor, result)

@@ -188,8 +188,10 @@ class Builder:
         return term
 
     def _sizes(self, term: Term) -> Any:
-        """Like `_value`, but symbolic sizes will do."""
-        value = with_sizes(self._bindings.evaluate_partly(term))
+        """Like `_value`, but symbolic sizes will do. They beat the file's notes, which may be stale."""
+        value = self._bindings.evaluate_sizes(term, thorough=False)
+        if isinstance(value, Unknown):
+            value = with_sizes(self._bindings.evaluate_partly(term))
         if isinstance(value, Full):
             value = Full(self._sizes(term.parts[0]), value.element)
         return self._value(term) if first_unknown(value) else value

@@ -86,12 +86,26 @@ def make_plan(match: Match, region: Region, snapshot: Snapshot, *, runnable: boo
         # An output that no new op computes must wait for the control inputs by itself.
         if not end.inputs or any(value.node not in workers for value in end.operands):
             end.control_inputs = region.control_inputs
+    if folding.used and region.control_inputs and not flow:
+        _wait_through_weights(nodes)
     if flow:
         answers = [successors[question.result].node for question in region.answered]
         contexts.anchor_constants(nodes, answers, main, match, region, flow)
         contexts.check_branches(nodes, main, successors, namesakes, region, flow)
     superseded = {*folding.used, *builder.bypassed}
     return Plan(match, region, nodes, main, successors, namesakes, superseded, changes_nothing)
+
+
+def _wait_through_weights(nodes: Sequence[BuiltNode]) -> None:
+    """Move a built-in op's control inputs to its folded weight, which holds it up just as well.
+
+    With oneDNN, TensorFlow aborts on a convolution and a bias that have any of their own.
+    """
+    folded = {node for node in nodes if node.block is not None}
+    for node in nodes:
+        weight = next((value.node for value in node.operands if value.node in folded), None)
+        if weight and node.control_inputs and not node.schema.declared:
+            weight.control_inputs, node.control_inputs = node.control_inputs, ()
 
 
 def _build(builder: Builder, match: Match) -> list[Value]:
