@@ -87,3 +87,31 @@ def test_threads_share_rules_and_parse_their_own():
 def test_what_is_no_model_gets_a_fuse_error(model):
     with pytest.raises(fusedsl.FuseError, match="pass a GraphDef"):
         fusedsl.apply(shipped(), model)
+
+
+def test_an_adapter_gets_sizes_layouts_and_folded_weights():
+    def constant(data, dtype):
+        return Layer("Const", types=[fusedsl.Facts(dtype, (len(data),))], data=data)
+
+    network = Network(
+        {
+            "x": Layer("Placeholder", types=[fusedsl.Facts("float32", (None, 6))]),
+            "sizes": constant((-1, 3, 2), "int32"),
+            "pairs": Layer("Reshape", (("x", 0), ("sizes", 0))),
+            "w": constant((2.0, 4.0), "float32"),
+            "y": Layer("RealDiv", (("pairs", 0), ("w", 0))),
+        },
+        (("y", 0),),
+    )
+    rules = fusedsl.parse_rules("""
+        op ScalePairs(x, factors) -> y { attr pairs: int }
+        rule R {
+            input x
+            weight w
+            output y
+            match { y = rearrange(x, [B, P * 2], [B, P, 2]) / w }
+            replace { y = ScalePairs(x, 1.0 / w, pairs = P) }
+        }""")
+    layers = fusedsl.apply(rules, network).model.layers
+    assert (len(layers), layers["y"].attributes) == (3, {"pairs": 3})
+    assert tuple(layers[layers["y"].inputs[1][0]].data) == (0.5, 0.25)

@@ -10,6 +10,7 @@ from tensorflow.python.framework import op_def_registry
 
 import fusedsl
 from tests.models import export
+from tests.support import graphs
 from tests.support.data import Sample, sample, sample_names, shipped
 
 # Each op is changed to its neighbours in its family, all of which take the same operands.
@@ -22,6 +23,7 @@ FAMILIES = [
     ["LogicalAnd", "LogicalOr"],
     ["Size", "Shape"],
 ]
+_LARGE = 500
 
 
 @dataclass
@@ -43,12 +45,25 @@ def subject(rule):
         if fusions:
             ends = [tensor.split(":")[0] for tensor in fusions[0].outputs]
             graph, feeds = tf.compat.v1.graph_util.extract_sub_graph(case.graph, ends), case.feeds
+            if len(graph.node) > _LARGE:
+                graph = _without_backbone(graph, feeds, fusions[0], ends)
             return (
                 graph,
                 {k: feeds[k] for k in feeds if any(f"{n.name}:0" == k for n in graph.node)},
                 fusions[0],
             )
     raise AssertionError(f"no test model holds {rule}")
+
+
+def _without_backbone(graph, feeds, fusion, ends):
+    """With constants for the fusion's inputs, so that each mutant is quick to read and to run."""
+    inputs = [name for name in fusion.inputs if name.endswith(":0")]
+    arrays = graphs.run(graph, feeds, inputs)
+    for name, array in zip(inputs, arrays, strict=True):
+        node = next(node for node in graph.node if f"{node.name}:0" == name)
+        with tf.Graph().as_default():
+            node.CopyFrom(tf.constant(array, name=node.name).op.node_def)
+    return tf.compat.v1.graph_util.extract_sub_graph(graph, ends)
 
 
 def mutants(graph, region):
