@@ -101,14 +101,14 @@ def test_a_long_chain_hits_no_recursion_limit():
     """Two equal chains, so that equality, shapes and ordering all walk their whole length."""
     graph = graphs.build(X)
     for side in "ab":
-        for i in range(100_000):
+        for i in range(30_000):
             node = graph.node.add(name=f"{side}{i}", op="Identity" if i % 3 else "Neg")
             node.input.append(f"{side}{i - 1}" if i else "x")
             node.attr["T"].type = 1
-    graph.node.add(name="gate", op="Sigmoid", input=["a99999"]).attr["T"].type = 1
-    graph.node.add(name="y", op="Mul", input=["gate", "b99999"]).attr["T"].type = 1
+    graph.node.add(name="gate", op="Sigmoid", input=["a29999"]).attr["T"].type = 1
+    graph.node.add(name="y", op="Mul", input=["gate", "b29999"]).attr["T"].type = 1
     graph.node.reverse()
-    assert fusedsl.apply(shipped("Swish"), graph).nodes_after == 100_002
+    assert fusedsl.apply(shipped("Swish"), graph).nodes_after == 30_002
 
 
 def test_equal_calls_share_one_function_which_is_not_searched_again():

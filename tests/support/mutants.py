@@ -46,7 +46,7 @@ def subject(rule):
             ends = [tensor.split(":")[0] for tensor in fusions[0].outputs]
             graph, feeds = tf.compat.v1.graph_util.extract_sub_graph(case.graph, ends), case.feeds
             if len(graph.node) > _LARGE:
-                graph = _without_backbone(graph, feeds, fusions[0], ends)
+                graph, feeds = _without_backbone(graph, feeds, fusions[0], ends)
             return (
                 graph,
                 {k: feeds[k] for k in feeds if any(f"{n.name}:0" == k for n in graph.node)},
@@ -56,14 +56,14 @@ def subject(rule):
 
 
 def _without_backbone(graph, feeds, fusion, ends):
-    """With constants for the fusion's inputs, so that each mutant is quick to read and to run."""
-    inputs = [name for name in fusion.inputs if name.endswith(":0")]
-    arrays = graphs.run(graph, feeds, inputs)
-    for name, array in zip(inputs, arrays, strict=True):
-        node = next(node for node in graph.node if f"{node.name}:0" == name)
-        with tf.Graph().as_default():
-            node.CopyFrom(tf.constant(array, name=node.name).op.node_def)
-    return tf.compat.v1.graph_util.extract_sub_graph(graph, ends)
+    """With the fusion's inputs fed, so that each mutant is quick to read and to run."""
+    arrays = graphs.run(graph, feeds, fusion.inputs)
+    for node in graph.node:
+        if (array := arrays.get(f"{node.name}:0")) is not None:
+            with tf.Graph().as_default():
+                fed = tf.compat.v1.placeholder(array.dtype, (None, *array.shape[1:]), node.name)
+            node.CopyFrom(fed.op.node_def)
+    return tf.compat.v1.graph_util.extract_sub_graph(graph, ends), arrays
 
 
 def mutants(graph, region):
