@@ -347,6 +347,16 @@ class Inliner:
         mode: Mode,
         count: int,
     ) -> list[Term]:
+        for place, operand in enumerate(operands):
+            if isinstance(operand, Choice) and any(isinstance(p, Blank) for p in operand.parts):
+                # Which operands a node has is a matter of the node, so the choice is one of nodes.
+                lists = ((*operands[:place], p, *operands[place + 1 :]) for p in operand.parts)
+                options = [
+                    self._operation(call, each, attributes, revisions, scope, mode, count)
+                    for each in lists
+                ]
+                columns = zip(*options, strict=False)
+                return [Choice(call.span, TENSOR, each, operand.decision) for each in columns]
         keys: dict[str, Span] = {}
         for key, _ in call.keywords:
             if keys.setdefault(key.text, key.span) is not key.span:

@@ -65,9 +65,10 @@ class Loader:
 
     def _finish(self, rules: Iterable[Rule]) -> list[Rule]:
         unique: dict[tuple[str, str], Rule] = {}
-        for rule in rules:
+        # A rule that the library gains must not clash with one that its users already have.
+        for rule in sorted(rules, key=_is_bundled):
             first = unique.setdefault((rule.name, rule.dialect), rule)
-            if first is not rule:
+            if first is not rule and _is_bundled(first) == _is_bundled(rule):
                 self._errors.append(
                     defined_twice(Name(rule.span, rule.name), first.span, "defined")
                 )
@@ -141,3 +142,7 @@ class Loader:
             own = [each for each in distinct.values() if each.module not in self._bundled]
             into.definitions[name] = (own or list(distinct.values()))[::-1]
         return True
+
+
+def _is_bundled(rule: Rule) -> bool:
+    return Path(os.path.realpath(rule.span.source.name)).is_relative_to(os.path.realpath(BUNDLED))

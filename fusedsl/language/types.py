@@ -7,7 +7,7 @@ from fusedsl.ir.numbers import DTYPES, FLOATS, INTEGERS
 from fusedsl.language.terms import ANY, TENSOR
 
 DECLARABLE = ("int", "float", "bool", "string", "ints", "floats")
-FACTS = ("rank", "shape", "dtype")
+FACTS = ("rank", "shape", "dtype", "period")
 TESTS = ("given", "known", "proved")
 FUNCTIONS = (*FACTS, "len", "range", "product", "reduced", "full", *TESTS)
 DTYPE_CLASSES = {"float": FLOATS, "int": INTEGERS} | {name: frozenset([name]) for name in DTYPES}
@@ -18,6 +18,7 @@ _SIGNATURES = {
     "rank": ([TENSOR], "int"),
     "shape": ([TENSOR], "ints"),
     "dtype": ([TENSOR], "dtype"),
+    "period": ([TENSOR, "int"], "int"),
     "given": ([ANY], "bool"),
     "known": ([ANY], "bool"),
     "proved": (["bool"], "bool"),

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fusedsl.analysis.periods import period
 from fusedsl.ir.facts import is_static
 from fusedsl.ir.graph import Value
 from fusedsl.ir.knowledge import Sizes
@@ -122,6 +123,8 @@ class Bindings:
         name = term.operator
         if name in ("shape", "rank", "dtype"):
             return self._fact(name, term.parts[0], thorough=memo is self._thorough)
+        if name == "period":
+            return self._period(term, memo)
         if name in TESTS:
             (subject,) = term.parts
             if subject.type == TENSOR or type(subject) is Blank:
@@ -147,6 +150,17 @@ class Bindings:
                 return Unknown(f"`{term.span.text}` is too large")
             reason = f"`{term.span.text}` {cause}, from {', '.join(map(show, values))}"
             return Unknown(reason)
+
+    def _period(self, term: Formula, memo: dict[Term, Any]) -> Any:
+        shape = self._fact("shape", term.parts[0], thorough=False)
+        axis, tensor = self._value(term.parts[1], memo), self.tensor(term.parts[0])
+        if type(shape) is Unknown or type(axis) is Unknown or tensor is None:
+            return shape if type(shape) is Unknown else axis
+        if not -len(shape) <= axis < len(shape):
+            return Unknown(f"`{term.span.text}` is out of range")
+        if type(shape[axis]) is Unknown:
+            return Unknown(shape[axis].reason, tensor)
+        return period(tensor, axis % len(shape))
 
     def _fact(self, name: str, subject: Term, *, thorough: bool) -> Any:
         tensor = self.tensor(subject)

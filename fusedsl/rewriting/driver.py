@@ -14,6 +14,7 @@ from fusedsl.matching.refusals import Refusal
 from fusedsl.rewriting.edits import make_edits
 from fusedsl.rewriting.ledger import Ledger
 from fusedsl.rewriting.plan import Plan
+from fusedsl.rewriting.reuse import share_equal_nodes
 from fusedsl.rewriting.selection import Selection
 
 MOST_IDLE_ROUNDS = 100
@@ -37,6 +38,8 @@ class Driver:
         smallest, idle = len(body.nodes), 0
         most_fusions = FUSIONS_PER_NODE * len(body.nodes) + 1000
         while plans := self._round(Snapshot(body), ledger):
+            if body.names_values:  # elsewhere, a new node belongs to its fusion's scope and frame
+                plans = share_equal_nodes(plans)
             edits = make_edits(plans, self.taken)
             for plan, edit in zip(plans, edits, strict=True):
                 ledger.record(plan.match, edit)

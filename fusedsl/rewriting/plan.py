@@ -31,12 +31,14 @@ class Plan:
     """Nodes in front of the inputs that the replacement does without. They go if nothing needs them."""
     changes_nothing: bool
     """Whether it builds the very nodes that it has matched in another spelling."""
+    reads_other_plans: bool = False
+    """Whether it reads a node that it would have built, had the body or another plan not had one."""
 
     @property
     def may_reorder(self) -> bool:
         """False for most plans: with one way out, a fusion only shortens paths that were there."""
         exits = {value.node for value in self.successors}.union(self.region.awaited)
-        return len(exits) > 1 or self.region.has_loose_ends
+        return len(exits) > 1 or self.region.has_loose_ends or self.reads_other_plans
 
 
 def make_plan(match: Match, region: Region, snapshot: Snapshot, *, runnable: bool) -> Plan:

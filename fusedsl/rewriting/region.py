@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from fusedsl.analysis.snapshot import Snapshot
 from fusedsl.analysis.uses import Use, copies
 from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.knowledge import Permuted
 from fusedsl.ir.schema import FLOW_ROLES, Role
 from fusedsl.matching.match import Match
 from fusedsl.matching.refusals import Code, Obstacle
@@ -95,12 +96,15 @@ def _settle_outside_uses(
         if node.is_transparent and node.result.source.node in inside:
             continue  # its uses are among those of its source
         for use in _outside_uses(node, inside, outputs, snapshot, node in match.operations):
-            if sharing.allows(node):
+            # A transposition may stay, but is too dear to keep for its shape alone.
+            is_dear = not sharing.allows(node) or isinstance(node.result.effect, Permuted)
+            if is_dear and use.reader and known_answer(use.reader) is not None:
+                answered[use.reader] = None
+            elif sharing.allows(node):
                 needed.append(node)
                 break
-            if use.reader is None or known_answer(use.reader) is None:
+            else:
                 raise outside_use(use)
-            answered[use.reader] = None
     shared, questions = sharing.closure(needed) if needed else ({}, {})
     return shared, answered | questions
 
