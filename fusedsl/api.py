@@ -33,6 +33,8 @@ class Result(Generic[M]):
     opset: int | None = None
     """That to which the model was converted."""
     warnings: list[str] = field(default_factory=list)
+    simplified: int | None = None
+    """How many nodes simplifying removed, if it was asked for."""
 
 
 def apply(
@@ -47,6 +49,7 @@ def apply(
     opset: int | Literal["auto"] | None = None,
     path: PathLike | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    simplify: bool = False,
 ) -> Result[M]:
     """Fuse a copy of `model`, and return that as the same type.
 
@@ -68,11 +71,14 @@ def apply(
         shapes={name: _sizes(name, shape) for name, shape in (shapes or {}).items()},
         tolerance=tolerance,
         opset=opset,
+        simplify=simplify,
         spare_rules=bundled_rules,
     )
     if isinstance(model, Graph):
         if runnable or verify or opset is not None:
             raise FuseError("`runnable`, `verify` and `opset` need a TensorFlow or ONNX model")
+        if simplify:
+            raise FuseError("`simplify` needs a TensorFlow or ONNX model")
         adapted = AdaptedModel(model)
         run = run_rules(compile_rules(rules, adapted), adapted, options)
         fused: Any = adapted.graph
@@ -89,6 +95,7 @@ def apply(
         nodes_after=run.nodes_after,
         opset=run.opset,
         warnings=list(run.warnings),
+        simplified=run.simplified,
     )
 
 

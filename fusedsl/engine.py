@@ -28,6 +28,7 @@ class Options:
     tolerance: float | None = None
     opset: int | Literal["auto"] | None = None
     rewrite: bool = True
+    simplify: bool = False
     spare_rules: Callable[[], Iterable[Rule]] = tuple
     """Rules that are switched off. A skipped scope names one that would fuse it."""
     on_progress: Callable[[str, float], None] = lambda stage, share: None
@@ -42,6 +43,8 @@ class Run:
     opset: int | None = None
     """That to which the model was converted."""
     warnings: Sequence[str] = ()
+    simplified: int | None = None
+    """How many nodes simplifying removed, if it was asked for."""
 
     @property
     def applied(self) -> list[AppliedFusion]:
@@ -70,17 +73,40 @@ def fuse(rules: Iterable[Rule], model: Model, options: Options) -> Run:
     """Changes `model`."""
     compiled = compile_rules(rules, model)
     if not options.verify:
-        return _convert_and_fuse(compiled, model, options)
+        return _transform(compiled, model, options)
     from tempfile import TemporaryDirectory
 
     runner(model)  # first, so that a missing runtime is what gets reported
     with TemporaryDirectory(prefix="fusedsl-") as workshop:
         original = model.light_copy(Path(workshop))
-        run = _convert_and_fuse(compiled, model, options)
-        if not (run.applied or run.opset):
+        run = _transform(compiled, model, options)
+        if not (run.applied or run.opset or options.simplify):
             return run
         options.on_progress("verifying", 0.0)
         return replace(run, checks=_verify(compiled, original, run, options))
+
+
+def _transform(rules: Sequence[CompiledRule], model: Model, options: Options) -> Run:
+    run = _convert_and_fuse(rules, model, options)
+    if not options.simplify:
+        return run
+    options.on_progress("simplifying", 0.0)
+    removed = _simplify(rules, model, options)
+    return replace(run, nodes_after=run.nodes_after - removed, simplified=removed)
+
+
+def _simplify(rules: Sequence[CompiledRule], model: Model, options: Options) -> int:
+    """Changes `model`, and returns how many nodes fewer it has. Subgraphs are left alone."""
+    from fusedsl.simplifying.driver import simplify
+
+    program = read_program(model, rules, options.outputs)
+    before, fixed = sum(body.size for body in program.bodies), program.fixed_nodes()
+    for body in program.bodies:
+        body.inference.distrust_notes()
+    for body in (body for body in program.bodies if body.owner is None):
+        simplify(body, fixed, program.names)
+    program.write()
+    return before - sum(body.size for body in program.bodies)
 
 
 def _convert_and_fuse(rules: Sequence[CompiledRule], model: Model, options: Options) -> Run:
@@ -130,9 +156,13 @@ def _verify(
         converted=runner(converted) if run.opset else None,
         opset=run.opset,
     )
-    checks = verify(
-        subjects, Wishes(options.outputs, options.feeds, options.shapes, options.tolerance)
-    )
+    wishes = Wishes(options.outputs, options.feeds, options.shapes, options.tolerance)
+    checks = verify(subjects, wishes)
+    if options.simplify:
+        # Simplifying may remove a fusion's name, so the outputs are compared again, on their own.
+        _simplify(rules, runnable, options)
+        tidied = replace(subjects, fused=runner(runnable), is_simplified=True)
+        checks = [check for check in checks if check.rule] + verify(tidied, wishes)
     covered = {(f.rule, f.function, name) for f in checked.fusions for name in f.outputs}
     reasons = {skip.rule: f": {skip.reason}" for skip in checked.skipped}
     return checks + [

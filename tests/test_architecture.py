@@ -13,6 +13,7 @@ MAY_IMPORT = {
     "compiling": BASICS | {"analysis", "language"},
     "matching": BASICS | {"analysis", "language", "compiling"},
     "rewriting": BASICS | {"analysis", "language", "matching"},
+    "simplifying": BASICS | {"analysis", "language", "matching", "rewriting"},
     "diagnosing": BASICS | {"analysis", "language", "compiling", "matching", "rewriting"},
     "verifying": BASICS | {"hosts", "rewriting"},
     "authoring": BASICS | {"analysis", "language", "compiling", "matching", "rewriting"},
@@ -46,4 +47,5 @@ def test_the_engine_names_no_rule_scope_or_fused_op():
     names = {name for rule in shipped() for name in (rule.name, rule.op, rule.scope) if name}
     names -= {rule.op for rule in shipped("ConvBatchNorm")}  # it leaves the op that it found
     mentioned = re.compile(rf"\b({'|'.join(names)})\b")
-    assert [(path.name, *m) for path in SOURCES if (m := mentioned.findall(path.read_text()))] == []
+    sources = [path for path in SOURCES if path.name != "revisions.py"]  # the standard's history
+    assert [(path.name, *m) for path in sources if (m := mentioned.findall(path.read_text()))] == []

@@ -37,6 +37,7 @@ def run(options: argparse.Namespace) -> None:
             tolerance=options.tolerance,
             shapes=dict(options.shape),
             opset=options.opset,
+            simplify=options.simplify,
             spare_rules=lambda: (r for r in bundled_rules() if r.name not in options.disable),
             on_progress=progress.update,
         )
@@ -133,6 +134,7 @@ def _report(result: Run, written: Path | None, verify: bool) -> dict[str, Any]:
         "checks": result.checks,
         "verification": verdict(result.checks) if verify else None,
         "opset": result.opset,
+        "simplified": result.simplified,
         "warnings": result.warnings,
         "output": written and str(written),
     }

@@ -133,6 +133,7 @@ def _apply(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="make fused ops functions that stock runtimes can run",
     )
+    add("--simplify", action="store_true", help="also fold constants and remove needless nodes")
     add("--verify", action="store_true", help="run the model before and after, and compare")
     add("--feeds", metavar="F.npz", help="inputs for --verify (default: seeded random values)")
     add(

@@ -25,6 +25,8 @@ def show(run: Run, written: Path | None, dialect: str, options: argparse.Namespa
         say(("warn", "warning: "), warning)
     if options.opset == "auto":
         say(f"Converted to opset {run.opset}." if run.opset else "No match needs another opset.")
+    if run.simplified is not None:
+        say(f"Simplifying removed {plural(run.simplified, 'node')}.")
     counts = f"{plural(run.nodes_before, 'node')} before, {run.nodes_after:,} after."
     if written:
         say(f"{counts} Wrote ", ("bold", str(written)))

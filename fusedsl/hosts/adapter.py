@@ -60,6 +60,9 @@ class AdaptedGraph:
         name, port = resolve_tensor(output, self._body.nodes)
         return [self._body.nodes[name].output(port)]
 
+    def fixed_nodes(self) -> set[Node]:
+        return set()
+
     def write(self) -> None:
         self._model.graph = self._rewritten
 

@@ -10,7 +10,7 @@ from fusedsl import files
 from fusedsl.errors import FuseError
 from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.facts import Facts
-from fusedsl.ir.graph import Body, Value
+from fusedsl.ir.graph import Body, Node, Value
 from fusedsl.ir.schema import OpSchema
 
 Site = tuple[str | None, str]
@@ -33,6 +33,9 @@ class Program(Protocol):
 
     def values_named(self, output: str) -> Sequence[Value]:
         """What a user means by this name, in each main graph that has it."""
+
+    def fixed_nodes(self) -> set[Node]:
+        """Those that the file refers to in ways that the bodies do not show."""
 
     def write(self) -> None:
         """Put the edits in the model. Afterwards, the bodies can only be asked for their wiring."""

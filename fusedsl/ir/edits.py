@@ -1,8 +1,8 @@
 """Making edits to a body: the only place where one changes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from fusedsl.ir.graph import Body, Edit, Node, attach, detach
+from fusedsl.ir.graph import Body, Edit, Node, Value, attach, detach
 from fusedsl.ir.order import postorder
 
 
@@ -18,7 +18,7 @@ def apply_edits(body: Body, edits: Sequence[Edit], *, may_reorder: bool) -> None
             detach(old)
         for new in edit.added:
             attach(new)
-    _move_readers(body, edits)
+    _move_readers(body, {old: new for edit in edits for old, new in edit.successors.items()})
     _move_control_readers(edits)
     order = _placed(body, edits)
     if must_sort:
@@ -26,6 +26,27 @@ def apply_edits(body: Body, edits: Sequence[Edit], *, may_reorder: bool) -> None
     body.nodes = {node.name: node for node in order}
     body.look_through_identities()
     body.host.record(edits)
+
+
+def substitute(
+    body: Body, successors: Mapping[Value, Value], added: Sequence[Node], kept: Collection[Node]
+) -> None:
+    """Give readers other values, new or old. Then only what the results and `kept` need stays."""
+    for new in added:
+        attach(new)
+    body.rewired.update(reader for old in successors for reader in old.readers)
+    _move_readers(body, successors)
+    ends = [*(n for n in body.nodes.values() if n in kept), *(v.node for v in body.results)]
+    needed = set(postorder(ends, lambda n: [*(v.node for v in n.operands), *n.control_inputs]))
+    if not successors and len(needed) == len(body.nodes):
+        return
+    for node in (*body.nodes.values(), *added):
+        if node not in needed:
+            detach(node)
+    staying = [node for node in (*body.nodes.values(), *added) if node in needed]
+    body.nodes = {node.name: node for node in postorder(staying, lambda node: node.predecessors)}
+    body.look_through_identities()
+    body.host.record([])
 
 
 def heirs_of(edits: Iterable[Edit]) -> dict[Node, Node]:
@@ -37,8 +58,7 @@ def heirs_of(edits: Iterable[Edit]) -> dict[Node, Node]:
     return heirs
 
 
-def _move_readers(body: Body, edits: Sequence[Edit]) -> None:
-    successors = {old: new for edit in edits for old, new in edit.successors.items()}
+def _move_readers(body: Body, successors: Mapping[Value, Value]) -> None:
     for reader in dict.fromkeys(reader for old in successors for reader in old.readers):
         reader.inputs = tuple(value and successors.get(value, value) for value in reader.inputs)
         reader.captured = tuple(successors.get(value, value) for value in reader.captured)

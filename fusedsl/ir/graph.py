@@ -386,6 +386,12 @@ class Inference(Protocol):
     def derived_sizes(self, value: Value) -> Sizes | None:
         """What follows from the model's inputs alone, whatever the file notes of inner values."""
 
+    def states_more(self, value: Value, equal: Value) -> bool:
+        """Whether the format's own inference knows sizes of `value` that it does not of `equal`."""
+
+    def distrust_notes(self) -> None:
+        """From now on, know only what follows from the model's inputs. Call it before any question."""
+
     def advice(self, value: Value) -> str:
         """What the user could do to make more known about `value`, if anything."""
 
@@ -409,6 +415,8 @@ class Body:
         """Whether values have names of their own, or else go by their node's name and a port."""
         self.lists_weights = False
         """Whether the file keeps weights apart from the nodes, so that a new one is implicit."""
+        self.rewired: set[Node] = set()
+        """Nodes that have been given an operand of another name."""
 
     @property
     def size(self) -> int:

@@ -66,7 +66,7 @@ def _fold(
     stored = [value for value in read if value in foldable]
     steps = postorder(stored, lambda value: ingredients(value) or ())
     used = list(dict.fromkeys(value.node for value in steps if value.node not in nodes))
-    freed = _freed(used, {value.node for value in read}, removed)
+    freed = freed_nodes(used, {value.node for value in read}, removed)
     _check_growth(stored, steps, freed)
     try:
         blocks = packed_values(stored)
@@ -74,7 +74,7 @@ def _fold(
         raise Obstacle(Code.VALUE, f"a folded weight {error}") from None
 
     constants = {
-        old: _constant(old, block).result for old, block in zip(stored, blocks, strict=True)
+        old: stored_constant(old, block).result for old, block in zip(stored, blocks, strict=True)
     }
     for node in nodes:
         for port, value in zip(
@@ -90,7 +90,9 @@ def _fold(
     return Folding(needed_nodes([*new_nodes, *nodes], results), results, used, freed)
 
 
-def _freed(used: Sequence[Node], needed: set[Node], removed: Collection[Node]) -> dict[Node, None]:
+def freed_nodes(
+    used: Sequence[Node], needed: set[Node], removed: Collection[Node]
+) -> dict[Node, None]:
     freed: dict[Node, None] = {}
     for node in reversed(used):
         is_output = any(value.is_output for value in node.results)
@@ -102,8 +104,8 @@ def _freed(used: Sequence[Node], needed: set[Node], removed: Collection[Node]) -
 
 def _check_growth(stored: Sequence[Value], steps: Sequence[Value], freed: Collection[Node]) -> None:
     saved = sum(node.stored_size for node in freed if node.is_constant)
-    allowed, needed = GROWTH * saved + SLACK, sum(map(_bytes, stored))
-    largest = max(map(_bytes, steps), default=0)
+    allowed, needed = GROWTH * saved + SLACK, sum(map(byte_count, stored))
+    largest = max(map(byte_count, steps), default=0)
     if needed > allowed or largest > 4 * allowed + _WORKSPACE:
         reason = (
             f"folding would take {max(needed, largest):,} bytes, and free {saved:,} of the file"
@@ -112,12 +114,12 @@ def _check_growth(stored: Sequence[Value], steps: Sequence[Value], freed: Collec
         raise Obstacle(Code.GROWTH, reason)
 
 
-def _bytes(value: Value) -> int:
+def byte_count(value: Value) -> int:
     width = item_size(value.dtype) if value.dtype in FLOATS | INTEGERS else 1
     return width * math.prod(size or 0 for size in value.shape or ())
 
 
-def _constant(value: Value, block: bytes) -> BuiltNode:
+def stored_constant(value: Value, block: bytes) -> BuiltNode:
     body = value.node.body
     node = BuiltNode(body, value.node.name, body.dialect.require(body.dialect.constant_op))
     node.block = block

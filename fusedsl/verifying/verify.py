@@ -1,7 +1,7 @@
 """Run the original and the runnable form, and compare every fused node and every output."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from fusedsl.errors import FuseError, VerificationError
 from fusedsl.hosts.model import Entry, NoKernel, Observed, RunFailed, Runner, Site
+from fusedsl.ir.graph import Node
 from fusedsl.ir.numbers import FLOATS, INTEGERS
 from fusedsl.rewriting.ledger import AppliedFusion
 from fusedsl.verifying import feeds as feeding
@@ -28,6 +29,8 @@ class Subjects:
     converted: Runner | None = None
     """The original at its new opset, if it was converted."""
     opset: int | None = None
+    is_simplified: bool = False
+    """Then only the model's outputs are compared."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,16 +67,25 @@ def verify(subjects: Subjects, wishes: Wishes) -> list[Check]:
     return verifier.fusion_checks() + checks
 
 
+def _lasting(applied: AppliedFusion, gone: Collection[Node]) -> list[str]:
+    """The names of its outputs that no later fusion has replaced or removed."""
+    lost = {old.label for old, new in applied.edit.successors.items() if new.node in gone}
+    return [name for name in applied.fusion.outputs if name not in lost]
+
+
 class _Verifier:
     def __init__(self, subjects: Subjects, tolerance: float | None) -> None:
         self._subjects, self._tolerance = subjects, tolerance
         fusions = subjects.fusions
-        # Where a later fusion took in an earlier one, the name now belongs to the later.
-        self._sites = {(f.fusion.function, name): f for f in fusions for name in f.fusion.outputs}
+        # Where a later fusion took in an earlier one, it is checked as a part of the later.
+        gone = {node for each in fusions for node in each.edit.removed}
+        self._sites = {(f.fusion.function, name): f for f in fusions for name in _lasting(f, gone)}
+        self._rules = ", ".join(sorted({each.fusion.rule for each in fusions}))
+        if subjects.is_simplified:
+            self._sites, self._rules = {}, "simplifying"
         self._outcomes: dict[Site, list[Outcome]] = defaultdict(list)
         self._inputs = {(f.fusion.function, value.label) for f in fusions for value in f.inputs}
         self._is_narrow = any(value.dtype == "float16" for f in fusions for value in f.inputs)
-        self._rules = ", ".join(sorted({each.fusion.rule for each in fusions}))
 
     def check(self, entry: Entry, feeder: Feeder) -> list[Check]:
         """The checks of the entry's outputs. Those of the fusions add up over all entries."""

@@ -29,6 +29,15 @@ class TableInference:
     def derived_sizes(self, value: Value) -> Sizes | None:
         return self._derived.known(value).shape
 
+    def states_more(self, value: Value, equal: Value) -> bool:
+        return False
+
+    def distrust_notes(self) -> None:
+        def of_model_input(value: Value) -> Sizes | None:
+            return None if value.node.body.label else self.given_shape(value)
+
+        self._quick = self._thorough = Walk(self.sure_transfer_of, of_model_input, self.symbol)
+
     def advice(self, value: Value) -> str:
         return ""
 

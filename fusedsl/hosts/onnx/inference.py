@@ -84,6 +84,14 @@ class OnnxInference(OpsetInference):
             or self._implied.get(value)
         )
 
+    def states_more(self, value: Value, equal: Value) -> bool:
+        """Some ops infer wrong shapes from unknown ones, and a runtime then refuses the model."""
+        ours, theirs = (
+            _facts_of(self._info(self._plain_infos, each.original)).shape or ()
+            for each in (value, equal)
+        )
+        return any(size not in theirs for size in ours if size is not None)
+
     def value_info(self, value: Value) -> Any:
         """None if nothing is known."""
         derived = self._info(self._derived_infos, value)
@@ -95,6 +103,11 @@ class OnnxInference(OpsetInference):
     @cached_property
     def _derived_infos(self) -> Infos:
         return self._infer(with_notes=False)
+
+    @cached_property
+    def _plain_infos(self) -> Infos:
+        """As a runtime infers them."""
+        return self._infer(with_notes=False, follows_values=False)
 
     @cached_property
     def _noted(self) -> Infos:
@@ -113,7 +126,7 @@ class OnnxInference(OpsetInference):
             v: dtype for nodes in self._nodes.values() for v, dtype in implied_dtypes(nodes).items()
         }
 
-    def _infer(self, *, with_notes: bool) -> Infos:
+    def _infer(self, *, with_notes: bool, follows_values: bool = True) -> Infos:
         light = structure.without_weights(self._model)
         has_subgraphs = any(body.owner for body in self._protos)
 
@@ -134,7 +147,7 @@ class OnnxInference(OpsetInference):
             if entry.domain in structure.STANDARD_DOMAINS and entry.version == 13:
                 entry.version = 14
         try:
-            inferred = shape_inference.infer_shapes(light, data_prop=True)
+            inferred = shape_inference.infer_shapes(light, data_prop=follows_values)
         except Exception:  # then what the file states will have to do
             inferred = light
         pairs = list(zip(graphs(self._model), graphs(inferred), strict=True))

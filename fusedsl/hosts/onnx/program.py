@@ -12,7 +12,7 @@ from fusedsl.hosts.onnx.graph import OnnxGraph, Shared
 from fusedsl.hosts.onnx.inference import OnnxInference
 from fusedsl.hosts.onnx.nodes import OURS, Functions
 from fusedsl.hosts.onnx.writing import write_graphs
-from fusedsl.ir.graph import Value
+from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.schema import OpSchema
 
 
@@ -53,6 +53,9 @@ class OnnxProgram:
         if output not in values:
             raise FuseError(f"the model has no tensor `{output}`{did_you_mean(output, values)}")
         return [values[output]]
+
+    def fixed_nodes(self) -> set[Node]:
+        return set()
 
     def write(self) -> None:
         write_graphs(self._model, self._roots, self._inference, Functions(self._model), self.names)

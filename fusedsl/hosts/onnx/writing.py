@@ -77,6 +77,8 @@ def _write_nodes(graph: OnnxGraph, built: Sequence[BuiltNode], taken: set[str]) 
             node.origin.metadata_props.extend(namesake.origin.metadata_props)
             if namesake.origin.doc_string:
                 node.origin.doc_string = namesake.origin.doc_string
+    for old in graph.body.rewired.intersection(graph.body.nodes.values()):
+        old.origin.input[:] = [name_of(value) if value else "" for value in old.inputs]
     keep_in_order(field, [node.origin for node in graph.body.nodes.values() if not node.implicit])
 
 

@@ -88,6 +88,10 @@ class FunctionGraph(NodeGraph):
             heirs = {old.name: new.name for old, new in heirs_of(edits).items()}
             self._control_returns = {key: heirs.get(name, name) for key, name in returns.items()}
 
+    def fixed_nodes(self) -> set[Node]:
+        returns = (self.body.nodes.get(name) for name in self._control_returns.values())
+        return super().fixed_nodes().union(filter(None, returns))
+
     def write(self, library: Library) -> None:
         super().write(library)
         for key, value in zip(sorted(self.function.ret), self.body.results, strict=True):

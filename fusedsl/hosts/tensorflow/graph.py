@@ -35,6 +35,7 @@ class NodeGraph:
         self.field, self._declared, self._version = field, declared, version
         self.body = body = Body(label, tensorflow_dialect(), self)
         self.edits: list[Edit] = []
+        self._is_changed = False
         self.borrowed: Mapping[str, Any] = {}
         """In a light copy, the arrays of the constants that are left empty."""
         schemas = Schemas(body.dialect, declared)
@@ -132,12 +133,19 @@ class NodeGraph:
 
     def record(self, edits: Sequence[Edit]) -> None:
         self.edits += edits
+        self._is_changed = True
         self._placement.record(edits)
+
+    def fixed_nodes(self) -> set[Node]:
+        """Those that the file refers to in ways that the body does not show."""
+        lists = {node for node in self.body.nodes.values() if node.barrier is Barrier.TENSOR_LIST}
+        listed = {value.node for node in lists for value in node.operands}
+        return self._placement.tied_nodes(self.body.nodes) | listed
 
     # Writing
 
     def write(self, library: Library) -> None:
-        if not self.edits:
+        if not self._is_changed:
             return
         nodes = [node for node in self.body.nodes.values() if not node.implicit]
         for node in nodes:
@@ -159,7 +167,7 @@ class NodeGraph:
     def _write_inputs(self, node: Node) -> None:
         """A replaced value keeps its name, so an old node only changes if it waits for a new one."""
         definition = node.origin
-        if isinstance(node, BuiltNode):
+        if isinstance(node, BuiltNode) or node in self.body.rewired:
             set_inputs(definition, [*map(self.reference, node.operands)], node.control_inputs)
         elif any(isinstance(each, BuiltNode) for each in node.control_inputs):
             data = [text for text in definition.input if text[:1] != "^"]

@@ -1,6 +1,6 @@
 """Where nodes run, as private attributes say: colocation groups and compiler clusters."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fusedsl.ir.edits import heirs_of
@@ -26,6 +26,18 @@ class Placement:
         for node, names in self._groups.items():
             devices = (by_name[name].device for name in names if name in by_name)
             node.device = node.device or next(filter(None, devices), "")
+
+    def tied_nodes(self, nodes: Mapping[str, Node]) -> set[Node]:
+        """Those in a colocation group or a compiler's cluster."""
+        leaders = (
+            nodes[name] for group in self._groups.values() for name in group if name in nodes
+        )
+        clustered = (
+            node
+            for node in nodes.values()
+            if node.origin and any(key.startswith(_CLUSTER_ATTRIBUTES) for key in node.origin.attr)
+        )
+        return {*self._groups, *leaders, *clustered}
 
     def record(self, edits: Sequence[Edit]) -> None:
         for edit in edits:

@@ -41,6 +41,9 @@ class TensorFlowProgram:
         name, port = resolve_tensor(output, everything)
         return [_output(nodes[name], port, output) for nodes in mains if name in nodes]
 
+    def fixed_nodes(self) -> set[Node]:
+        return {node for part in self.parts for each in part.graphs for node in each.fixed_nodes()}
+
     def write(self) -> None:
         for part in self.parts:
             library = Library(part.graph_def)

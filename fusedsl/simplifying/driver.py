@@ -1,0 +1,22 @@
+"""Running the passes over a body until it stops shrinking."""
+
+from collections.abc import Collection
+
+from fusedsl.ir.graph import Body, Node
+from fusedsl.simplifying.folding import fold_constants
+from fusedsl.simplifying.passes import merge_equal, shorten_layouts, shorten_sizes, skip_noops
+from fusedsl.simplifying.workspace import Workspace
+
+_PASSES = (skip_noops, shorten_layouts, shorten_sizes, fold_constants, merge_equal)
+_MOST_ROUNDS = 10
+
+
+def simplify(body: Body, fixed: Collection[Node], taken: set[str]) -> None:
+    """`fixed` nodes stay as they are. `taken` holds every name in the model, and gains the new ones."""
+    space = Workspace(body, fixed, taken)
+    for _ in range(_MOST_ROUNDS):
+        before = len(body.nodes)
+        for step in _PASSES:
+            space.run(step)
+        if len(body.nodes) >= before:
+            break

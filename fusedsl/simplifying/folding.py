@@ -1,0 +1,80 @@
+"""The pass that stores what follows from constants, where that does not make the file grow."""
+
+from fusedsl.analysis.arrays import CannotCompute, packed_values
+from fusedsl.analysis.constants import Constants, ingredients, numbers_in
+from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.numbers import FLOATS, INTEGERS
+from fusedsl.ir.order import postorder
+from fusedsl.matching.refusals import Obstacle
+from fusedsl.rewriting.folding import GROWTH, byte_count, freed_nodes, stored_constant
+from fusedsl.simplifying.workspace import NO_TEXT, Changes, Workspace
+
+_NODE_BYTES = 64
+"""About what a node takes in a file, and so what a constant may take for each node that goes."""
+_LARGEST_STEP = 1 << 24
+"""Bytes that a step on the way may take, beyond four times what is stored."""
+
+
+def fold_constants(space: Workspace, changes: Changes) -> None:
+    """From the outputs backwards, so that only the ends of each computation are stored."""
+    constants, gone = Constants(), set[Node]()
+    for node in reversed(space.free_nodes()):
+        needed = [v for v in node.results if v.is_output or not gone.issuperset(v.readers)]
+        for value in needed:
+            if node.is_constant:
+                _list_as_weight(space, changes, value)
+            elif constants.is_weight(value):
+                _fold(space, changes, value)
+            elif value.dtype in INTEGERS and numbers_in(value):
+                _fold_sizes(space, changes, value)
+        if all(value in changes.successors for value in needed):
+            gone.add(node)
+
+
+def _list_as_weight(space: Workspace, changes: Changes, value: Value) -> None:
+    """Where the format keeps weights apart from the nodes, a constant need not be a node."""
+    node = value.node
+    is_numeric = value.dtype in (*FLOATS, *INTEGERS, "bool") and value.stated.shape is not None
+    if (
+        not (space.body.lists_weights and is_numeric)
+        or node.implicit
+        or space.needs_its_name(value)
+    ):
+        return
+    try:
+        block = node.packed or packed_values([value])[0]
+    except CannotCompute:
+        return
+    constant = stored_constant(value, block)
+    space.rebuild(changes, value, constant.result, [constant])
+
+
+def _fold(space: Workspace, changes: Changes, value: Value) -> None:
+    steps = postorder([value], lambda each: ingredients(each) or ())
+    used = list(dict.fromkeys(step.node for step in steps[:-1]))
+    freed = freed_nodes(used, set(), [value.node])
+    saved = sum(node.stored_size for node in freed if node.is_constant)
+    allowed = GROWTH * saved + _NODE_BYTES * (len(freed) + 1)
+    is_small = max(map(byte_count, steps)) <= 4 * allowed + _LARGEST_STEP
+    if byte_count(value) > allowed or not is_small or not all(map(space.is_free, used)):
+        return
+    try:
+        (block,) = packed_values([value])
+    except CannotCompute:
+        return
+    constant = stored_constant(value, block)
+    space.rebuild(changes, value, constant.result, [constant])
+
+
+def _fold_sizes(space: Workspace, changes: Changes, value: Value) -> None:
+    """Numbers that are picked out of a shape, whose other sizes may be unknown."""
+    numbers, builder = tuple(numbers_in(value) or ()), space.builder(value, [])
+    if len(value.sizes or ()) > 1:
+        return
+    try:
+        new = builder.operand(
+            numbers if value.sizes else numbers[0], value.dtype, "sizes/values", NO_TEXT
+        )
+    except Obstacle:
+        return
+    space.rebuild(changes, value, new, builder.nodes)

@@ -1,0 +1,108 @@
+"""One body while it is simplified: what may change in it, and how a change is made."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from fusedsl.ir.edits import substitute
+from fusedsl.ir.graph import Body, BuiltNode, Node, Value
+from fusedsl.ir.names import fresh_name
+from fusedsl.ir.order import postorder
+from fusedsl.ir.schema import FLOW_ROLES, Role
+from fusedsl.language.source import Source, Span
+from fusedsl.language.terms import TENSOR, Term, Variable
+from fusedsl.matching.formulas import Bindings
+from fusedsl.rewriting.builder import Builder
+
+NO_TEXT = Span(Source("", ""), 0, 0)
+"""The place of what no rule has asked for."""
+
+
+@dataclass(slots=True)
+class Changes:
+    """What one pass has found."""
+
+    successors: dict[Value, Value] = field(default_factory=dict)
+    added: list[BuiltNode] = field(default_factory=list)
+
+    def latest(self, value: Value) -> Value:
+        while value in self.successors:
+            value = self.successors[value]
+        return value
+
+
+class Workspace:
+    def __init__(self, body: Body, fixed: Collection[Node], taken: set[str]) -> None:
+        """The file refers to the `fixed` nodes in ways that the body does not show."""
+        self.body, self._taken = body, taken
+        self._fixed = _fixed_nodes(body, fixed)
+        # A GraphDef lists no outputs, so any node that nothing reads may be one.
+        lists_outputs = body.names_values or body.label is not None
+        sinks = [] if lists_outputs else [node for node in body.nodes.values() if node.is_sink]
+        for value in (value for node in sinks for value in node.results):
+            body.add_result(value)
+
+    def is_free(self, node: Node) -> bool:
+        """Whether it may be removed, or read past."""
+        return node not in self._fixed
+
+    def free_nodes(self) -> list[Node]:
+        """Each after its operands."""
+        return [node for node in self.body.sorted_nodes() if node not in self._fixed]
+
+    def needs_its_name(self, value: Value) -> bool:
+        """Whether something finds it by name: a user, a subgraph, or the record of a loop."""
+        return value.is_output or any(
+            value in reader.captured or reader.schema.role in FLOW_ROLES for reader in value.readers
+        )
+
+    def builder(self, old: Value, sources: Sequence[Value]) -> Builder:
+        """For what replaces `old`. It may read the shapes of `sources`, and of the model's inputs."""
+        tensors: Mapping[Term, Value] = {Variable(NO_TEXT, TENSOR): each for each in sources}
+        prefix = f"{old.node.name}/"
+        return Builder(self.body, Bindings({}, tensors), prefix, may_read_model_inputs=True)
+
+    def forward(self, changes: Changes, old: Value, equal: Value) -> None:
+        """Let the readers of `old` read a value that the body already has."""
+        if not self.needs_its_name(old):
+            changes.successors[old] = equal
+
+    def rebuild(self, changes: Changes, old: Value, new: Value, nodes: Sequence[BuiltNode]) -> None:
+        """Let `new`, which `nodes` compute, take the place of `old`, and its name if it can."""
+        inherits = old.node.result_count == 1
+        if not inherits and self.needs_its_name(old):
+            return
+        for node in nodes:
+            is_heir = inherits and node is new.node
+            node.name = old.node.name if is_heir else fresh_name(node.name, self._taken)
+            node.device = old.node.device
+            node.implicit = node.is_constant and self.body.lists_weights
+        if inherits:
+            new.name = old.name
+            if isinstance(new.node, BuiltNode) and self.needs_its_name(old):
+                new.node.implicit = False
+        new.original = old.original
+        changes.successors[old] = new
+        changes.added += nodes
+
+    def run(self, step: Callable[["Workspace", Changes], None]) -> None:
+        """Make the changes that a pass finds, and drop what nothing needs afterwards."""
+        changes = Changes()
+        step(self, changes)
+        successors = {old: changes.latest(old) for old in changes.successors}
+        substitute(self.body, successors, changes.added, self._fixed)
+
+
+def _fixed_nodes(body: Body, given: Collection[Node]) -> set[Node]:
+    """Inputs, state, randomness, control edges, and all that lies in or behind a loop or branch."""
+    flow = [node for node in body.nodes.values() if node.schema.role in FLOW_ROLES]
+    fixed = set(postorder(flow, lambda node: [*node.readers, *(node.control_readers or ())]))
+    for node in body.nodes.values():
+        is_steady = (node.is_pure or node.is_constant) and not _sees_variable(node)
+        if node in given or node.control_inputs or node.control_readers or not is_steady:
+            fixed.add(node)
+    return fixed
+
+
+def _sees_variable(node: Node) -> bool:
+    sources = (value.source.node for value in node.operands)
+    return any(source.schema.role is Role.IDENTITY and not source.is_pure for source in sources)
