@@ -415,6 +415,8 @@ class Body:
         """Whether values have names of their own, or else go by their node's name and a port."""
         self.lists_weights = False
         """Whether the file keeps weights apart from the nodes, so that a new one is implicit."""
+        self.weights_are_inputs = False
+        """Whether each of those must also be listed among the inputs."""
         self.rewired: set[Node] = set()
         """Nodes that have been given an operand of another name."""
 

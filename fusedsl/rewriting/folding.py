@@ -66,7 +66,7 @@ def _fold(
     stored = [value for value in read if value in foldable]
     steps = postorder(stored, lambda value: ingredients(value) or ())
     used = list(dict.fromkeys(value.node for value in steps if value.node not in nodes))
-    freed = freed_nodes(used, {value.node for value in read}, removed)
+    freed = _freed(used, {value.node for value in read}, removed)
     _check_growth(stored, steps, freed)
     try:
         blocks = packed_values(stored)
@@ -90,9 +90,7 @@ def _fold(
     return Folding(needed_nodes([*new_nodes, *nodes], results), results, used, freed)
 
 
-def freed_nodes(
-    used: Sequence[Node], needed: set[Node], removed: Collection[Node]
-) -> dict[Node, None]:
+def _freed(used: Sequence[Node], needed: set[Node], removed: Collection[Node]) -> dict[Node, None]:
     freed: dict[Node, None] = {}
     for node in reversed(used):
         is_output = any(value.is_output for value in node.results)

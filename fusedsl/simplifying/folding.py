@@ -1,29 +1,34 @@
 """The pass that stores what follows from constants, where that does not make the file grow."""
 
+from collections.abc import Sequence
+
 from fusedsl.analysis.arrays import CannotCompute, packed_values
-from fusedsl.analysis.constants import Constants, ingredients, numbers_in
+from fusedsl.analysis.constants import ingredients, numbers_in
 from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.numbers import FLOATS, INTEGERS
 from fusedsl.ir.order import postorder
 from fusedsl.matching.refusals import Obstacle
-from fusedsl.rewriting.folding import GROWTH, byte_count, freed_nodes, stored_constant
+from fusedsl.rewriting.folding import GROWTH, byte_count, stored_constant
 from fusedsl.simplifying.workspace import NO_TEXT, Changes, Workspace
 
 _NODE_BYTES = 64
 """About what a node takes in a file, and so what a constant may take for each node that goes."""
+_DEEPEST = 32
+"""Each value is computed on its own, so a longer computation is folded over several rounds."""
 _LARGEST_STEP = 1 << 24
 """Bytes that a step on the way may take, beyond four times what is stored."""
 
 
 def fold_constants(space: Workspace, changes: Changes) -> None:
     """From the outputs backwards, so that only the ends of each computation are stored."""
-    constants, gone = Constants(), set[Node]()
-    for node in reversed(space.free_nodes()):
+    nodes, gone = space.free_nodes(), set[Node]()
+    depths = _depths(nodes)
+    for node in reversed(nodes):
         needed = [v for v in node.results if v.is_output or not gone.issuperset(v.readers)]
         for value in needed:
             if node.is_constant:
                 _list_as_weight(space, changes, value)
-            elif constants.is_weight(value):
+            elif value in depths:
                 _fold(space, changes, value)
             elif value.dtype in INTEGERS and numbers_in(value):
                 _fold_sizes(space, changes, value)
@@ -31,15 +36,23 @@ def fold_constants(space: Workspace, changes: Changes) -> None:
             gone.add(node)
 
 
+def _depths(nodes: Sequence[Node]) -> dict[Value, int]:
+    """The values that can be worked out now, each with the most steps that lead to it."""
+    depths: dict[Value, int] = {}
+    for value in (value for node in nodes for value in node.results):
+        needed = ingredients(value)
+        if needed is not None and all(each in depths for each in needed):
+            depth = 1 + max(map(depths.__getitem__, needed), default=0)
+            if depth <= _DEEPEST:
+                depths[value] = depth
+    return depths
+
+
 def _list_as_weight(space: Workspace, changes: Changes, value: Value) -> None:
     """Where the format keeps weights apart from the nodes, a constant need not be a node."""
     node = value.node
     is_numeric = value.dtype in (*FLOATS, *INTEGERS, "bool") and value.stated.shape is not None
-    if (
-        not (space.body.lists_weights and is_numeric)
-        or node.implicit
-        or space.needs_its_name(value)
-    ):
+    if not (space.lists_weights and is_numeric) or node.implicit or space.needs_its_name(value):
         return
     try:
         block = node.packed or packed_values([value])[0]
@@ -51,12 +64,11 @@ def _list_as_weight(space: Workspace, changes: Changes, value: Value) -> None:
 
 def _fold(space: Workspace, changes: Changes, value: Value) -> None:
     steps = postorder([value], lambda each: ingredients(each) or ())
-    used = list(dict.fromkeys(step.node for step in steps[:-1]))
-    freed = freed_nodes(used, set(), [value.node])
+    freed = space.freed_with([value.node])
     saved = sum(node.stored_size for node in freed if node.is_constant)
     allowed = GROWTH * saved + _NODE_BYTES * (len(freed) + 1)
     is_small = max(map(byte_count, steps)) <= 4 * allowed + _LARGEST_STEP
-    if byte_count(value) > allowed or not is_small or not all(map(space.is_free, used)):
+    if byte_count(value) > allowed or not is_small:
         return
     try:
         (block,) = packed_values([value])

@@ -8,7 +8,7 @@ from functools import partial
 from fusedsl.analysis import layouts
 from fusedsl.analysis.constants import Constants
 from fusedsl.analysis.equivalence import Equivalence
-from fusedsl.analysis.moves import moves_for
+from fusedsl.analysis.moves import Move, moves_for
 from fusedsl.analysis.noops import NoOps
 from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.knowledge import Permuted, Reshaped
@@ -41,12 +41,11 @@ def skip_noops(space: Workspace, changes: Changes) -> None:
 
 def shorten_layouts(space: Workspace, changes: Changes) -> None:
     """Build each chain of layout ops anew, if that takes fewer nodes."""
-    constants = Constants()
     covered: set[Value] = set()
     for node in reversed(space.free_nodes()):
         chain = [] if node.result in covered else _private_chain(space, node.result)
         for length in range(len(chain), 1, -1):
-            if _shorten(space, changes, chain[:length], constants):
+            if _shorten(space, changes, chain[:length]):
                 covered.update(chain[: length - 1])
                 break
 
@@ -64,9 +63,7 @@ def _private_chain(space: Workspace, end: Value) -> list[Value]:
     return chain
 
 
-def _shorten(
-    space: Workspace, changes: Changes, chain: Sequence[Value], constants: Constants
-) -> bool:
+def _shorten(space: Workspace, changes: Changes, chain: Sequence[Value]) -> bool:
     end, start = chain[0], chain[-1]
     layout = layouts.layout_of(chain)
     moves = None if layout is None or start.sizes is None else moves_for(start.sizes, layout)
@@ -78,17 +75,25 @@ def _shorten(
     old = [value.node for value in chain[:-1]]
     if _transposes([move.effect for move in moves]) > _transposes([n.result.effect for n in old]):
         return False
+    if _relies_on_sizes(moves) and all(node.op != space.body.dialect.reshape_op for node in old):
+        return False
     builder = space.builder(end, [start])
     try:
         new = arranging.follow(arranging.Route([start], moves), partial(builder.emit, NO_TEXT))
     except Obstacle:
         return False
     nodes = needed_nodes(builder.nodes, [new])
-    helpers = {each for node in old for v in node.operands[1:] for each in constants.helpers(v)}
-    if _work(nodes) >= len(old) + len(helpers):
+    if _work(nodes) >= len(old) + _work(space.freed_with(old, [start.node])):
         return False
     space.rebuild(changes, end, new, nodes)
     return True
+
+
+def _relies_on_sizes(moves: Sequence[Move]) -> bool:
+    """A reshape to run-time sizes may fail on an empty tensor, where a squeeze would not."""
+    return any(
+        isinstance(effect, Reshaped) and Polynomial in map(type, sizes) for effect, sizes in moves
+    )
 
 
 def _transposes(effects: Sequence[object]) -> int:
@@ -101,7 +106,6 @@ def _work(nodes: Sequence[Node]) -> int:
 
 def shorten_sizes(space: Workspace, changes: Changes) -> None:
     """Compute each list of run-time sizes straight from the shapes of the model's inputs."""
-    constants = Constants()
     for node in space.free_nodes():
         value = node.result
         if not _holds_sizes(value) or all(_holds_sizes(r.result) for r in value.readers):
@@ -113,7 +117,9 @@ def shorten_sizes(space: Workspace, changes: Changes) -> None:
         except Obstacle:
             continue
         nodes = needed_nodes(builder.nodes, [new])
-        if _work(nodes) <= len(constants.helpers(value)) and not Equivalence().same(value, new):
+        if _work(nodes) <= 1 + _work(space.freed_with([node])) and not Equivalence().same(
+            value, new
+        ):
             space.rebuild(changes, value, new, nodes)
 
 
@@ -155,7 +161,8 @@ def _key(node: Node, changes: Changes) -> Hashable:
     """Equal for nodes that may be twins. None for one that is not worth comparing."""
     if not node.is_constant:
         operands = [value and changes.latest(value) for value in node.inputs]
-        return node.op, node.device, frozenset(operands) if node.commutes else tuple(operands)
+        given = frozenset(operands) if node.commutes else tuple(operands)
+        return node.op, node.device, given, repr(sorted(node.settings.items()))
     shape = node.result.stated.shape
     if shape is None or math.prod(size or 0 for size in shape) > _LARGEST_COMPARED:
         return None

@@ -35,6 +35,10 @@ class Workspace:
         """The file refers to the `fixed` nodes in ways that the body does not show."""
         self.body, self._taken = body, taken
         self._fixed = _fixed_nodes(body, fixed)
+        self.lists_weights = body.lists_weights and not body.weights_are_inputs
+        """Whether a new constant can be stored apart from the nodes."""
+        if body.weights_are_inputs:
+            self._fixed.update(node for node in body.nodes.values() if node.implicit)
         # A GraphDef lists no outputs, so any node that nothing reads may be one.
         lists_outputs = body.names_values or body.label is not None
         sinks = [] if lists_outputs else [node for node in body.nodes.values() if node.is_sink]
@@ -55,6 +59,18 @@ class Workspace:
             value in reader.captured or reader.schema.role in FLOW_ROLES for reader in value.readers
         )
 
+    def freed_with(self, nodes: Sequence[Node], needed: Collection[Node] = ()) -> list[Node]:
+        """The further nodes that would go along with these, if the `needed` ones stay."""
+        gone, queue = set(nodes), list(nodes)
+        for node in queue:
+            for giver in (value.node for value in node.operands):
+                is_kept = giver in gone or giver in needed or not self.is_free(giver)
+                is_output = any(value.is_output for value in giver.results)
+                if not (is_kept or is_output) and all(each in gone for each in giver.readers):
+                    gone.add(giver)
+                    queue.append(giver)
+        return queue[len(nodes) :]
+
     def builder(self, old: Value, sources: Sequence[Value]) -> Builder:
         """For what replaces `old`. It may read the shapes of `sources`, and of the model's inputs."""
         tensors: Mapping[Term, Value] = {Variable(NO_TEXT, TENSOR): each for each in sources}
@@ -69,17 +85,17 @@ class Workspace:
     def rebuild(self, changes: Changes, old: Value, new: Value, nodes: Sequence[BuiltNode]) -> None:
         """Let `new`, which `nodes` compute, take the place of `old`, and its name if it can."""
         inherits = old.node.result_count == 1
-        if not inherits and self.needs_its_name(old):
+        is_named = self.needs_its_name(old)
+        stored = [n for n in nodes if n.is_constant and self.lists_weights]
+        stored = [n for n in stored if not (is_named and n is new.node)]
+        if (is_named and not inherits) or not all(n in stored or _can_be_a_node(n) for n in nodes):
             return
         for node in nodes:
             is_heir = inherits and node is new.node
             node.name = old.node.name if is_heir else fresh_name(node.name, self._taken)
-            node.device = old.node.device
-            node.implicit = node.is_constant and self.body.lists_weights
+            node.device, node.implicit = old.node.device, node in stored
         if inherits:
             new.name = old.name
-            if isinstance(new.node, BuiltNode) and self.needs_its_name(old):
-                new.node.implicit = False
         new.original = old.original
         changes.successors[old] = new
         changes.added += nodes
@@ -101,6 +117,12 @@ def _fixed_nodes(body: Body, given: Collection[Node]) -> set[Node]:
         if node in given or node.control_inputs or node.control_readers or not is_steady:
             fixed.add(node)
     return fixed
+
+
+def _can_be_a_node(node: BuiltNode) -> bool:
+    """In old opsets, a constant node can only hold floats."""
+    allowed = node.schema.allowed_dtypes.values() if node.is_constant else ()
+    return all(node.result.stated.dtype in dtypes for dtypes in allowed)
 
 
 def _sees_variable(node: Node) -> bool:

@@ -228,6 +228,7 @@ def test_group_norm(sizes, gamma, count):
     counts = ops(fused(model(text, ports, opset=21, ir=10)))
     assert counts["GroupNormalization"] == count
     assert ("Mul" in counts) == (gamma == "4" or not count)
+    assert fused(model(text, ports, opset=18)).fusions == []  # that op has a scale for each group
 
 
 def test_a_block_that_several_rules_build_is_wholly_verified():
@@ -241,3 +242,22 @@ def test_a_users_rule_hides_a_bundled_one_of_its_name(tmp_path):
     )
     rules = fusedsl.load_rules(PATTERNS / "onnx", tmp_path)
     assert [rule.op for rule in rules if rule.name == "Swish"] == ["Neg"]
+
+
+def test_queries_may_be_turned_while_keys_are_not():
+    split = ATTENTION["split"].replace("0, 0, 3, 3", "0, 0, 2, 4").replace("qh =", "x =")
+    angles = "angles = Constant<value = float[4] {1, 2, 1, 2}>()"
+    parts = {"split": split + angles + ROTARY.replace("y =", "qh =")}
+    parts["flatten"] = ATTENTION["flatten"].replace("9", "8")
+    inputs = "float[2, 3, 8] q, float[2, 3, 8] k, float[2, 3, 8] v, float[3, 3] mask"
+    text = "\n".join((ATTENTION | parts).values())
+    counts = ops(fused(model(text, f"({inputs}) => (float[2, 3, 8] y)", opset=23, ir=11)))
+    assert (counts["Attention"], counts["RotaryEmbedding"]) == (1, 1)
+
+
+@pytest.mark.parametrize(("dtype", "mask"), [("float16", ""), ("float", "[3]")])
+def test_one_head_of_keys_may_serve_all_queries(dtype, mask):
+    inputs = f"{dtype}[2, 4, 3, 5] q, {dtype}[2, 1, 5, 3] k, {dtype}[2, 1, 3, 6] v, {dtype}{mask} m"
+    text = "s = MatMul(q, k)  t = Add(s, m)  p = Softmax(t)  y = MatMul(p, v)"
+    original = model(text, f"({inputs}) => ({dtype}[2, 4, 3, 6] y)", opset=23, ir=11)
+    assert ops(fused(original))["Attention"] == 1

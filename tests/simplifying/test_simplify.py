@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import onnx
 import pytest
+import tensorflow as tf
 from hypothesis import given
 
 import fusedsl
@@ -129,3 +130,18 @@ def test_verifying_catches_a_wrong_pass(monkeypatch):
     monkeypatch.setattr(driver, "_PASSES", [drop_negations])
     with pytest.raises(fusedsl.VerificationError, match="differs after simplifying"):
         tidied(model("n = Neg(x)  y = Exp(n)"), verify=True)
+
+
+def test_an_old_model_keeps_its_inputs_and_its_opset():
+    text = "k = Constant<value = float {2}>()  n = Neg(k)  y = Mul(x, n)  s = Shape(y)"
+    original = model(text, "(float[2] x) => (float[2] y, int64[1] s)", opset=8, ir=3)
+    result = fused(original, NO_RULES, simplify=True)
+    assert (result.simplified, result.model.graph.input) == (1, original.graph.input)
+
+
+def test_a_saved_model_keeps_the_constants_that_its_objects_name(cli, tmp_path):
+    module, first, second = tf.Module(), tf.constant([1.0, 2.0]), tf.constant([1.0, 2.0])
+    module.call = tf.function(lambda x: x * first + second, [tf.TensorSpec([2])])
+    tf.saved_model.save(module, tmp_path / "in", signatures=module.call)
+    assert cli("apply", tmp_path / "in", "-o", tmp_path / "out", "--simplify")[0] == 0
+    assert tf.saved_model.load(tmp_path / "out").call([3.0, 4.0]).numpy().tolist() == [4.0, 10.0]

@@ -62,6 +62,7 @@ class OnnxGraph:
         self.body = Body(label, dialect, self)
         self.body.names_values = True
         self.body.lists_weights = hasattr(proto, "initializer") and outer is None
+        self.body.weights_are_inputs = not shared.can_feed_initializers
         self.values: dict[str, Value] = {}
         """Those of the file, by name."""
         self.children: list[OnnxGraph] = []

@@ -47,6 +47,8 @@ def named_tensors(meta: Any) -> list[tuple[str, int]]:
     names = [*fed_nodes(meta), saver.save_tensor_name, saver.restore_op_name]
     for signature in meta.signature_def.values():
         names += (name for info in signature.outputs.values() for name in tensor_names(info))
+    for entry in meta.object_graph_def.nodes:  # `tf.saved_model.load` looks these up by name
+        names.append(entry.constant.operation)
     for key, collection in meta.collection_def.items():
         names += collection.node_list.value
         kind = "QueueRunnerDef" if key == "queue_runners" else "VariableDef"
