@@ -8,7 +8,7 @@ from fusedsl.ir.dialect import Emit, Subscript
 from fusedsl.ir.sizes import OPEN_END, Size, with_one_left_open
 
 _COMBINING = {"min": "Min", "max": "Max", "quotient": "Div"}
-_PARTIAL_SHAPES_SINCE = 15
+_ALLOWZERO_SINCE, _PARTIAL_SHAPES_SINCE = 14, 15
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +22,11 @@ class OnnxPhrases:
             0 if not isinstance(size, int) and before[axis : axis + 1] == (size,) else size
             for axis, size in enumerate(sizes)
         ]
-        return emit("Reshape", tensor, with_one_left_open(entries))
+        shape = with_one_left_open(entries)
+        if self.opset >= _ALLOWZERO_SINCE and not all(isinstance(each, int) for each in shape):
+            # A size that turns out to be 0 must not be taken for a copy.
+            return emit("Reshape", tensor, tuple(sizes), allowzero=1)
+        return emit("Reshape", tensor, shape)
 
     def transpose(self, emit: Emit, tensor: Any, order: Sequence[int]) -> Any:
         return emit("Transpose", tensor, perm=tuple(order))
