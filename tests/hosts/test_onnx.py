@@ -56,6 +56,7 @@ def test_bert(cli, tmp_path, name, norms, gelus):
     assert Counter(skip["reason"].split("; ")[1] for skip in skipped) == {
         "--opset 17 converts it": norms,
         "--opset 20 converts it": gelus,
+        "--opset 23 converts it": gelus,  # each layer also has one attention block
     }
     status, out, _ = cli("apply", path, "--opset", 20, "--verify", "-o", tmp_path / "o.onnx")
     assert (status, f"Verified: {norms + gelus} fused tensors" in out) == (0, True)

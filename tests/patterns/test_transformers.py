@@ -261,3 +261,20 @@ def test_one_head_of_keys_may_serve_all_queries(dtype, mask):
     text = "s = MatMul(q, k)  t = Add(s, m)  p = Softmax(t)  y = MatMul(p, v)"
     original = model(text, f"({inputs}) => ({dtype}[2, 4, 3, 6] y)", opset=23, ir=11)
     assert ops(fused(original))["Attention"] == 1
+
+
+def test_a_mask_may_stretch_the_batch():
+    inputs = "float[B, 2, 3, 4] q, float[B, 2, 4, 3] k, float[B, 2, 3, 4] v, float[C, 1, 3, 3] m"
+    text = "s = MatMul(q, k)  t = Add(s, m)  p = Softmax(t)  y = MatMul(p, v)"
+    original = model(text, f"({inputs}) => (float[N, 2, 3, 4] y)", opset=23, ir=11)
+    result, random = fusedsl.apply(shipped(), original), np.random.default_rng(0)
+    assert ops(result)["Attention"] == 1
+    for own, of_mask in [(1, 3), (3, 1), (2, 2)]:
+        shapes = {
+            "q": (own, 2, 3, 4),
+            "k": (own, 2, 4, 3),
+            "v": (own, 2, 3, 4),
+            "m": (of_mask, 1, 3, 3),
+        }
+        feeds = {name: random.normal(size=shape).astype("f") for name, shape in shapes.items()}
+        assert_close(run(result.model, feeds), run(original, feeds))

@@ -41,7 +41,14 @@ def test_command_lines_and_their_json(cli, monkeypatch, case):
     monkeypatch.chdir(HERE)
     status, out, _ = cli(*case["command"].split())
     assert status == case["status"]
-    assert_still_holds(case["json"], json.loads(out))
+    report = json.loads(out)
+    if "skipped" in report:  # a rule that the library has gained may ask for a later opset
+        report["skipped"] = [
+            skip
+            for skip in report["skipped"]
+            if skip["code"] != "opset" or f'"{skip["rule"]}"' in json.dumps(case["json"])
+        ]
+    assert_still_holds(case["json"], report)
 
 
 def test_a_python_program(capsys):
