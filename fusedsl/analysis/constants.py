@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from fusedsl.ir.facts import element_count
 from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.knowledge import (
     Elementwise,
@@ -152,7 +153,7 @@ def uniform_element(value: Value) -> Any:
 
 
 def _count(constant: Node) -> int:
-    return math.prod(size or 0 for size in constant.result.stated.shape or ())
+    return element_count(constant.result.stated.shape)
 
 
 def hold_the_same(a: Node, b: Node) -> bool:

@@ -86,10 +86,10 @@ def _alike(a: Node, b: Node) -> bool:
         return False
     if a.schema.has_uncounted_results and a.result_count != b.result_count:
         return False
-    return not _sees_variable(a) and a.settings == b.settings
+    return not sees_variable(a) and a.settings == b.settings
 
 
-def _sees_variable(node: Node) -> bool:
+def sees_variable(node: Node) -> bool:
     """Whether it reads an Identity of a variable, which shares the variable's memory."""
     sources = (value.source.node for value in node.operands)
     return any(source.schema.role is Role.IDENTITY and not source.is_pure for source in sources)

@@ -4,9 +4,9 @@ It settles ties between matches that are equally good. Each node gets a fingerpr
 around it, as in the Weisfeiler-Lehman test.
 """
 
-import math
 import zlib
 
+from fusedsl.ir.facts import element_count
 from fusedsl.ir.graph import Body, Node
 
 Position = tuple[int, int, str]
@@ -29,7 +29,7 @@ def positions(body: Body) -> dict[Node, Position]:
 def _own_print(node: Node) -> int:
     if node.is_constant:
         shape = node.result.stated.shape
-        is_small = shape is not None and math.prod(size or 0 for size in shape) <= _MOST_ELEMENTS
+        is_small = shape is not None and element_count(shape) <= _MOST_ELEMENTS
         details: object = node.result.stated, node.elements if is_small else None
     else:
         # A text attribute may hold a node's name, as that of a loop's frame does.

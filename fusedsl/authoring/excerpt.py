@@ -1,12 +1,12 @@
 """The part of a scope that a rule can describe: its ops, what enters, and what leaves."""
 
-import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from fusedsl.analysis.snapshot import Snapshot
 from fusedsl.analysis.uses import copies
 from fusedsl.errors import FuseError
+from fusedsl.ir.facts import element_count
 from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.numbers import FLOATS
 from fusedsl.ir.order import postorder
@@ -32,7 +32,7 @@ def is_literal(node: Node) -> bool:
     dtype, shape = node.result.stated
     if shape is None or None in shape or 0 in shape[:-1]:
         return False
-    if math.prod(size or 0 for size in shape) > (1 if dtype in FLOATS else _LARGEST_LITERAL):
+    if element_count(shape) > (1 if dtype in FLOATS else _LARGEST_LITERAL):
         return False
     return node.elements is not None and can_write(tuple(node.elements))
 

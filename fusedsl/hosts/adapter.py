@@ -1,6 +1,5 @@
 """A converter's own graph type as a host."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,7 @@ from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
 from fusedsl.hosts.tensorflow.inference import TensorFlowInference
 from fusedsl.hosts.wiring import NodeIndex, resolve_tensor
 from fusedsl.ir.dialect import Dialect, Schemas
-from fusedsl.ir.facts import Facts
+from fusedsl.ir.facts import Facts, element_count
 from fusedsl.ir.graph import Barrier, Body, BuiltNode, Edit, Node, Value
 from fusedsl.ir.numbers import FLOATS, INTEGERS, item_size
 from fusedsl.ir.schema import OpSchema
@@ -78,7 +77,7 @@ class AdaptedGraph:
     def stored_size(self, node: Node) -> int:
         dtype, shape = node.result.stated
         width = item_size(dtype) if dtype in FLOATS | INTEGERS else 1
-        return width * math.prod(size or 0 for size in shape or ())
+        return width * element_count(shape)
 
     def stated(self, value: Value) -> Facts:
         return self._given.facts(_tensor(value))

@@ -1,6 +1,5 @@
 """A check that a converter's own graph type keeps to the protocol."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +7,7 @@ from fusedsl.errors import FuseError
 from fusedsl.hosts.adapter import AdaptedModel
 from fusedsl.hosts.protocol import Edit, Graph, NewNode, Node
 from fusedsl.ir.dialect import Dialect
-from fusedsl.ir.facts import Facts
+from fusedsl.ir.facts import Facts, element_count
 from fusedsl.ir.names import fresh_name
 from fusedsl.ir.schema import Attribute, OpSchema, Port
 
@@ -64,8 +63,7 @@ def _reading_problems(graph: Graph, dialect: Dialect) -> Iterator[str]:
             if facts.dtype is None or facts.shape is None or None in sizes:
                 yield f"facts() of the constant {node.name} must give its dtype and shape"
             elif values is not None and (
-                len(values) != math.prod(size or 0 for size in sizes)
-                or not _is_plain(tuple(values))
+                len(values) != element_count(sizes) or not _is_plain(tuple(values))
             ):
                 yield f"values() of {node.name} must be a flat sequence of plain Python values"
 

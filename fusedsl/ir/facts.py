@@ -1,5 +1,6 @@
 """What is known of a tensor before the model runs."""
 
+import math
 from typing import NamedTuple
 
 Shape = tuple[int | None, ...]
@@ -17,6 +18,11 @@ UNKNOWN = Facts()
 
 def is_static(shape: Shape | None) -> bool:
     return shape is not None and None not in shape
+
+
+def element_count(shape: Shape | None) -> int:
+    """0 if a size is unknown, and 1 if the rank is."""
+    return math.prod(size or 0 for size in shape or ())
 
 
 def agree(first: Facts, second: Facts) -> bool:

@@ -84,9 +84,7 @@ class Loader:
             self._open[key] = str(path)
             self._loaded[key] = self._text(text, str(path), path.parent)
             del self._open[key]
-            if (loaded := self._loaded[key]) and Path(key).is_relative_to(
-                os.path.realpath(BUNDLED)
-            ):
+            if (loaded := self._loaded[key]) and _is_in_library(key):
                 self._bundled.add(loaded[0])
         return self._loaded[key]
 
@@ -145,4 +143,8 @@ class Loader:
 
 
 def _is_bundled(rule: Rule) -> bool:
-    return Path(os.path.realpath(rule.span.source.name)).is_relative_to(os.path.realpath(BUNDLED))
+    return _is_in_library(rule.span.source.name)
+
+
+def _is_in_library(path: str) -> bool:
+    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(BUNDLED))

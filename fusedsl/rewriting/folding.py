@@ -1,11 +1,10 @@
 """Folding: what a replacement computes from weights alone is computed now, and stored."""
 
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from fusedsl.analysis.constants import ingredients
-from fusedsl.ir.facts import Facts
+from fusedsl.ir.facts import Facts, element_count
 from fusedsl.ir.graph import BuiltNode, Node, Value
 from fusedsl.ir.numbers import FLOATS, INTEGERS, item_size
 from fusedsl.ir.order import postorder
@@ -104,7 +103,7 @@ def _check_growth(stored: Sequence[Value], steps: Sequence[Value], freed: Collec
     saved = sum(node.stored_size for node in freed if node.is_constant)
     allowed, needed = GROWTH * saved + SLACK, sum(map(byte_count, stored))
     largest = max(map(byte_count, steps), default=0)
-    if needed > allowed or largest > 4 * allowed + _WORKSPACE:
+    if not is_affordable(needed, largest, allowed):
         reason = (
             f"folding would take {max(needed, largest):,} bytes, and free {saved:,} of the file"
         )
@@ -112,9 +111,14 @@ def _check_growth(stored: Sequence[Value], steps: Sequence[Value], freed: Collec
         raise Obstacle(Code.GROWTH, reason)
 
 
+def is_affordable(stored: int, largest_step: int, allowed: float) -> bool:
+    """All three are bytes."""
+    return stored <= allowed and largest_step <= 4 * allowed + _WORKSPACE
+
+
 def byte_count(value: Value) -> int:
     width = item_size(value.dtype) if value.dtype in FLOATS | INTEGERS else 1
-    return width * math.prod(size or 0 for size in value.shape or ())
+    return width * element_count(value.shape)
 
 
 def stored_constant(value: Value, block: bytes) -> BuiltNode:

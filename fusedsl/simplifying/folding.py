@@ -8,15 +8,13 @@ from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.numbers import FLOATS, INTEGERS
 from fusedsl.ir.order import postorder
 from fusedsl.matching.refusals import Obstacle
-from fusedsl.rewriting.folding import GROWTH, byte_count, stored_constant
+from fusedsl.rewriting.folding import GROWTH, byte_count, is_affordable, stored_constant
 from fusedsl.simplifying.workspace import NO_TEXT, Changes, Workspace
 
 _NODE_BYTES = 64
 """About what a node takes in a file, and so what a constant may take for each node that goes."""
 _DEEPEST = 32
 """Each value is computed on its own, so a longer computation is folded over several rounds."""
-_LARGEST_STEP = 1 << 24
-"""Bytes that a step on the way may take, beyond four times what is stored."""
 
 
 def fold_constants(space: Workspace, changes: Changes) -> None:
@@ -67,8 +65,7 @@ def _fold(space: Workspace, changes: Changes, value: Value) -> None:
     freed = space.freed_with([value.node])
     saved = sum(node.stored_size for node in freed if node.is_constant)
     allowed = GROWTH * saved + _NODE_BYTES * (len(freed) + 1)
-    is_small = max(map(byte_count, steps)) <= 4 * allowed + _LARGEST_STEP
-    if byte_count(value) > allowed or not is_small:
+    if not is_affordable(byte_count(value), max(map(byte_count, steps)), allowed):
         return
     try:
         (block,) = packed_values([value])

@@ -1,6 +1,5 @@
 """The passes. Each looks at a body as it stands, and notes which values others can stand for."""
 
-import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from functools import partial
@@ -10,6 +9,7 @@ from fusedsl.analysis.constants import Constants
 from fusedsl.analysis.equivalence import Equivalence
 from fusedsl.analysis.moves import Move, moves_for
 from fusedsl.analysis.noops import NoOps
+from fusedsl.ir.facts import element_count
 from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.knowledge import Permuted, Reshaped
 from fusedsl.ir.numbers import INTEGERS
@@ -164,6 +164,6 @@ def _key(node: Node, changes: Changes) -> Hashable:
         given = frozenset(operands) if node.commutes else tuple(operands)
         return node.op, node.device, given, repr(sorted(node.settings.items()))
     shape = node.result.stated.shape
-    if shape is None or math.prod(size or 0 for size in shape) > _LARGEST_COMPARED:
+    if shape is None or element_count(shape) > _LARGEST_COMPARED:
         return None
     return node.elements and (node.result.stated, node.device, tuple(node.elements))

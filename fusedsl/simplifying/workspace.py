@@ -3,11 +3,12 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from fusedsl.analysis.equivalence import sees_variable
 from fusedsl.ir.edits import substitute
 from fusedsl.ir.graph import Body, BuiltNode, Node, Value
 from fusedsl.ir.names import fresh_name
 from fusedsl.ir.order import postorder
-from fusedsl.ir.schema import FLOW_ROLES, Role
+from fusedsl.ir.schema import FLOW_ROLES
 from fusedsl.language.source import Source, Span
 from fusedsl.language.terms import TENSOR, Term, Variable
 from fusedsl.matching.formulas import Bindings
@@ -113,7 +114,7 @@ def _fixed_nodes(body: Body, given: Collection[Node]) -> set[Node]:
     flow = [node for node in body.nodes.values() if node.schema.role in FLOW_ROLES]
     fixed = set(postorder(flow, lambda node: [*node.readers, *(node.control_readers or ())]))
     for node in body.nodes.values():
-        is_steady = (node.is_pure or node.is_constant) and not _sees_variable(node)
+        is_steady = (node.is_pure or node.is_constant) and not sees_variable(node)
         if node in given or node.control_inputs or node.control_readers or not is_steady:
             fixed.add(node)
     return fixed
@@ -123,8 +124,3 @@ def _can_be_a_node(node: BuiltNode) -> bool:
     """In old opsets, a constant node can only hold floats."""
     allowed = node.schema.allowed_dtypes.values() if node.is_constant else ()
     return all(node.result.stated.dtype in dtypes for dtypes in allowed)
-
-
-def _sees_variable(node: Node) -> bool:
-    sources = (value.source.node for value in node.operands)
-    return any(source.schema.role is Role.IDENTITY and not source.is_pure for source in sources)

@@ -7,6 +7,7 @@ from functools import reduce
 from typing import Any
 
 from fusedsl.ir import sizes
+from fusedsl.ir.facts import element_count
 from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.knowledge import (
     Elementwise,
@@ -34,7 +35,7 @@ def of_constant(node: Node) -> Known:
     if shape is None or None in shape:
         return Known(shape)
     most = _MOST_FLOATS if dtype in FLOATS else MOST_VALUES if dtype in (*INTEGERS, "bool") else -1
-    elements = node.elements if math.prod(size or 0 for size in shape) <= most else None
+    elements = node.elements if element_count(shape) <= most else None
     return Known(shape, None if elements is None else tuple(elements))
 
 

@@ -1,13 +1,12 @@
 """AttrValue and TensorProto, to and from plain Python values."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 from fusedsl.hosts.tensorflow.protos import pool
 from fusedsl.ir import numbers
-from fusedsl.ir.facts import Shape
+from fusedsl.ir.facts import Shape, element_count
 
 _REFERENCE = 100
 """What TensorFlow adds to a dtype's number for a reference to it."""
@@ -148,7 +147,7 @@ class Attributes(Mapping[str, Any]):
 
 
 def read_tensor(tensor: Any, dtype: str, shape: Shape) -> Sequence[Any] | None:
-    count = math.prod(size or 0 for size in shape) if shape else 1
+    count = element_count(shape)
     if dtype not in _ELEMENT_FIELDS or None in shape or count > _MOST_ELEMENTS:
         return None
     if content := tensor.tensor_content:

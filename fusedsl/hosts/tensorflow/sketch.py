@@ -1,12 +1,11 @@
 """Asking TensorFlow for the shapes that the walk cannot work out."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fusedsl.hosts.tensorflow.attributes import WRITABLE, write_attribute, write_tensor
 from fusedsl.hosts.tensorflow.library import import_tensorflow
-from fusedsl.ir.facts import Shape
+from fusedsl.ir.facts import Shape, element_count
 from fusedsl.ir.graph import Node, Value
 
 _LARGEST_CONSTANT = 1024
@@ -53,7 +52,7 @@ def _can_copy(node: Node) -> bool:
         return False
     if node.is_constant:
         shape = node.result.stated.shape
-        small = shape is not None and math.prod(size or 0 for size in shape) <= _LARGEST_CONSTANT
+        small = shape is not None and element_count(shape) <= _LARGEST_CONSTANT
         return small and node.elements is not None
     if any(port.mutable for port in schema.inputs + schema.outputs) or node.op == "ReadVariableOp":
         return False
