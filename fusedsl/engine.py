@@ -7,9 +7,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
+from fusedsl.analysis.calls import has_lost_its_callers, loops_last
 from fusedsl.errors import FuseError
 from fusedsl.hosts.model import Model, Program, Source
 from fusedsl.hosts.registry import runner
+from fusedsl.ir.graph import Node
 from fusedsl.language.rules import Rule, declared_schemas
 from fusedsl.matching.finder import CompiledRule, compiled_rule
 from fusedsl.rewriting.driver import Driver
@@ -209,7 +211,16 @@ def _fuse_in_memory(
         options.on_progress("fusing", min(1.0, next(steps) / expected))
 
     driver = Driver(rules, program.names, options.runnable, on_step)
-    return program, size, [driver.run(body, rewrite=options.rewrite) for body in program.bodies]
+    ledgers = {body: Ledger(body.label) for body in program.bodies}
+    removed: set[Node] = set()
+    for body in loops_last(program.bodies):
+        if has_lost_its_callers(body, removed):
+            removed.update(body.callees)
+            continue
+        ledgers[body] = driver.run(body, rewrite=options.rewrite)
+        if body.callees:
+            removed.update(node for each in ledgers[body].applied for node in each.edit.removed)
+    return program, size, list(ledgers.values())
 
 
 def _explain_scopes(

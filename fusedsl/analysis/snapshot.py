@@ -1,19 +1,22 @@
 """The analyses of a body as it stands. Each is made when first needed, and lasts until an edit."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 from fusedsl.analysis.constants import Constants
 from fusedsl.analysis.controls import Controls
 from fusedsl.analysis.equivalence import Equivalence
 from fusedsl.analysis.flow import Flow
+from fusedsl.analysis.loops.finder import Loops, may_head_loop
 from fusedsl.analysis.noops import NoOps
 from fusedsl.analysis.positions import Position, positions
 from fusedsl.analysis.scopes import Scopes
 from fusedsl.analysis.spellings import Spellings
 from fusedsl.analysis.uses import Uses
 from fusedsl.ir.graph import Body, Node, Value
+from fusedsl.ir.loops import LOOP_OPS
+from fusedsl.ir.order import postorder
 from fusedsl.ir.schema import FLOW_ROLES
 
 
@@ -24,7 +27,7 @@ class Snapshot:
         self.uses = Uses()
         self.constants = Constants()
         self.noops = NoOps(body.dialect, self.constants)
-        self.spellings = Spellings(body, self.noops, self.constants)
+        self.spellings = Spellings(body, self.noops, self.constants, lambda: self.loops)
         self.equivalence = Equivalence(self.noops)
         self.controls = Controls(self.equivalence)
 
@@ -34,6 +37,29 @@ class Snapshot:
         for node in self.body.nodes.values():
             by_op[node.op].append(node)
         return dict(by_op)
+
+    @cached_property
+    def ops(self) -> Collection[str]:
+        """Those that a match can meet: in the body, and in the functions of its loops."""
+        functions = (f for head in self._loop_heads for f in self.body.callees.get(head, ()))
+        inner = (node.op for function in functions for node in function.nodes.values())
+        return {*self.by_op, *inner, *(LOOP_OPS if self._loop_heads else ())}
+
+    @cached_property
+    def _loop_heads(self) -> list[Node]:
+        kinds = (nodes for nodes in self.by_op.values() if may_head_loop(nodes[0]))
+        return [node for nodes in kinds for node in nodes]
+
+    @cached_property
+    def loops(self) -> Loops:
+        return Loops(self.body, self._loop_heads, self.flow)
+
+    @cached_property
+    def needed(self) -> Collection[Node]:
+        """The nodes that a result or an effect depends on."""
+        nodes = self.body.nodes.values()
+        ends = [*(v.node for v in self.body.results), *(n for n in nodes if not n.is_pure)]
+        return set(postorder(ends, lambda n: [*(v.node for v in n.operands), *n.control_inputs]))
 
     @cached_property
     def flow(self) -> Flow | None:

@@ -1,27 +1,23 @@
-"""Other spellings of a value: behind no-ops, and with a division as a product or the other way round.
+"""Other spellings of a value: behind no-ops, as a loop's result, and under the other sign.
 
-A respelling is made of virtual nodes, which no body lists. It holds only for floats, as dividing
-whole numbers loses the remainder.
+A division is a product, and the other way round, only for floats: dividing whole numbers loses the
+remainder.
 """
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fusedsl.analysis.constants import Constants
+from fusedsl.analysis.loops.finder import Loops
 from fusedsl.analysis.noops import NoOps
+from fusedsl.analysis.virtual import VirtualNode
 from fusedsl.ir.facts import Facts
-from fusedsl.ir.graph import Body, BuiltNode, Node, Value
+from fusedsl.ir.graph import Body, Node, Value
+from fusedsl.ir.loops import RESULT_OPS
 from fusedsl.ir.numbers import FLOATS, rounded, stored_as
 
 OTHER_SIGN = {"*": "/", "/": "*", "+": "-", "-": "+"}
-
-
-class VirtualNode(BuiltNode):
-    __slots__ = ("covers", "stands_for")
-    covers: tuple[Node, ...]
-    """The real nodes whose work it does."""
-    stands_for: Value | None
 
 
 class Spelling(NamedTuple):
@@ -31,19 +27,13 @@ class Spelling(NamedTuple):
     """The real nodes that are passed over on the way to it."""
 
 
-def real_nodes(node: Node) -> tuple[Node, ...]:
-    return node.covers if type(node) is VirtualNode else (node,)
-
-
-def real_value(value: Value) -> Value:
-    node = value.node
-    return node.stands_for or value if type(node) is VirtualNode else value
-
-
 class Spellings:
-    def __init__(self, body: Body, noops: NoOps, constants: Constants) -> None:
+    def __init__(
+        self, body: Body, noops: NoOps, constants: Constants, loops: Callable[[], Loops]
+    ) -> None:
         self._body, self._noops, self._constants = body, noops, constants
         dialect = body.dialect
+        self._loops, self._loop_ends = loops, dialect.loops.result_ops if dialect.loops else ()
         self._operators = dialect.operators
         self._signs = {op: sign for sign in OTHER_SIGN for op in dialect.operators[sign]}
         self._inverse_ops = {"*": dialect.reciprocal_op, "+": dialect.operators["neg"][0]}
@@ -53,6 +43,8 @@ class Spellings:
     def of(self, value: Value, ops: Collection[str], *, respell: bool) -> list[Spelling]:
         """Those that are the result of one of `ops`, the plain one first."""
         source = value.source
+        if source.node.op in self._loop_ends and not RESULT_OPS.isdisjoint(ops):
+            return self._of_loop(source, (), ops)
         if source.node.op not in self._noops.ops and not source.node.control_inputs:
             return [Spelling(source)] if source.node.op in ops else []
         found = []
@@ -61,11 +53,19 @@ class Spellings:
             sign = self._signs.get(stop.node.op)
             if stop.node.op in ops:
                 found.append(Spelling(stop, skipped))
+            elif stop.node.op in self._loop_ends and not RESULT_OPS.isdisjoint(ops):
+                found += self._of_loop(stop, skipped, ops)
             if respell and sign and self._operators[OTHER_SIGN[sign]][0] in ops:
                 if stop not in self._respelt:
                     self._respelt[stop] = list(self._respell(stop, sign))
                 found += (Spelling(v, skipped + helpers) for v, helpers in self._respelt[stop])
         return found
+
+    def _of_loop(
+        self, value: Value, skipped: tuple[Node, ...], ops: Collection[str]
+    ) -> list[Spelling]:
+        both = (value, self._loops().results.get(value))
+        return [Spelling(each, skipped) for each in both if each and each.node.op in ops]
 
     def virtual(
         self,

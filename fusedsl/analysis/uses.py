@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.knowledge import Filled
 from fusedsl.ir.schema import Role
 
 
@@ -20,6 +21,15 @@ def copies(value: Value) -> list[Value]:
     for each in found:
         found += [reader.result for reader in each.readers if reader.is_transparent]
     return found
+
+
+def is_only_measured(value: Value) -> bool:
+    """Whether it is read, and for nothing but its shape."""
+    readers = [use.reader for use in Uses()[value]]
+    return bool(readers) and all(
+        node and (node.schema.role is Role.SHAPE or type(node.result.effect) is Filled)
+        for node in readers
+    )
 
 
 class Uses(dict[Value, Sequence[Use]]):

@@ -8,12 +8,14 @@ from fusedsl.compiling.vertices import (
     ConstantVertex,
     InputVertex,
     LayoutVertex,
+    LoopVertex,
     OpVertex,
     PortVertex,
     SliceVertex,
     Vertex,
     ops_that_invert,
 )
+from fusedsl.ir import loops
 from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.order import postorder
 from fusedsl.language.rules import Rule
@@ -75,7 +77,9 @@ def _certain_ops(roots: list[Term], dialect: Dialect) -> set[tuple[str, ...]]:
                 shared.add(tuple(dict.fromkeys(op for side in telling for op in min(side))))
             continue
         groups[term] = set().union(*below)
-        if isinstance(term, Operation):
+        if isinstance(term, Operation) and term.ops[0] in loops.LOOP_OPS:
+            groups[term].add((loops.INDEX.name,))
+        elif isinstance(term, Operation):
             inverting = () if term in roots else ops_that_invert(term, dialect)
             groups[term].add(OpVertex.of(term, dialect).host_ops + inverting)
     return set().union(*(groups[root] for root in roots))
@@ -89,6 +93,8 @@ def _operands(term: Term) -> list[Term]:
 def _vertex(term: Term, dialect: Dialect) -> Vertex | None:
     """None for a constant, which gets a vertex at each use."""
     if isinstance(term, Operation):
+        if term.ops[0] == loops.INDEX.name:
+            return LoopVertex.of(term, dialect)
         return (ChainVertex if term.is_chain else OpVertex).of(term, dialect)
     if isinstance(term, Rearranged):
         return LayoutVertex(term)

@@ -9,6 +9,7 @@ from fusedsl.compiling.vertices import (
     ChoiceVertex,
     ConstantVertex,
     LayoutVertex,
+    LoopVertex,
     OpVertex,
     PortVertex,
     SliceVertex,
@@ -53,6 +54,7 @@ class Pattern:
         """For each vertex and each of its sides, the edges from its operands."""
         self.reader_edges: dict[Vertex, list[Edge]] = {vertex: [] for vertex in graph}
         self._index_edges()
+        self.has_loops = any(type(vertex) is LoopVertex for vertex in graph)
 
         by_term = {vertex.term: vertex for vertex in graph}
         outputs = [

@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
-from fusedsl.analysis.spellings import OTHER_SIGN, VirtualNode
+from fusedsl.analysis.spellings import OTHER_SIGN
+from fusedsl.analysis.virtual import VirtualNode
 from fusedsl.compiling.constants import Captures, has_known_elements, match_constant, match_value
 from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.knowledge import Sliced
+from fusedsl.ir.loops import RESULT_OPS
 from fusedsl.ir.schema import OpSchema
 from fusedsl.language.terms import (
     TENSOR,
@@ -118,6 +120,10 @@ class OpVertex(Vertex):
             return False
         return self.has_operands(node) and self.has_results(node)
 
+    @property
+    def ends_loop(self) -> bool:
+        return self.term.ops[0] in RESULT_OPS
+
     def has_operands(self, node: Node) -> bool:
         """Whether the node is given the same operands, and lacks the same ones."""
         for is_given, value in zip_longest(self.given, node.inputs):
@@ -181,6 +187,13 @@ class ChainVertex(OpVertex):
 
     def has_operands(self, node: Node) -> bool:
         return len(node.inputs) >= 2
+
+
+class LoopVertex(OpVertex):
+    """A loop, at its index. A limit that the rule does not name is refused later, with a reason."""
+
+    def has_operands(self, node: Node) -> bool:
+        return bool(node.inputs) or not any(self.given)
 
 
 @dataclass(eq=False, repr=False, slots=True)

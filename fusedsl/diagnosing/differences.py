@@ -1,15 +1,17 @@
 """Putting the one thing that differed into words."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from fusedsl.analysis.equivalence import Equivalence
+from fusedsl.analysis.snapshot import Snapshot
 from fusedsl.compiling.constants import has_known_elements, match_value, nested
 from fusedsl.compiling.pattern import Pattern
 from fusedsl.compiling.vertices import (
     ChainVertex,
+    InputVertex,
     LayoutVertex,
     OpVertex,
     PortVertex,
@@ -19,6 +21,8 @@ from fusedsl.compiling.vertices import (
 from fusedsl.diagnosing.lookahead import Fault, Faulty
 from fusedsl.errors import plural
 from fusedsl.ir.graph import Barrier, Node, Value
+from fusedsl.ir.loops import LOOP_OPS
+from fusedsl.ir.order import postorder
 from fusedsl.language.source import Span
 from fusedsl.language.terms import TENSOR, Term, Variable
 from fusedsl.matching.declarations import describe
@@ -74,6 +78,9 @@ def _fault(
         return Obstacle("operand", describe(candidate.arrangement), node, span)
     if isinstance(vertex, LayoutVertex | SliceVertex):
         return _difference("op", node, f"{node.name}{via} is {node.op}", _brief(span), span)
+    if type(vertex) is InputVertex and vertex.term not in pattern.rule.weights:
+        found = f"{node.label}{via} changes from step to step"
+        return _difference("operand", node, found, f"one `{span.text}` for the whole loop", span)
     operation = pattern.parts[vertex][0] if isinstance(vertex, PortVertex) else vertex
     if not isinstance(operation, OpVertex):
         kind = "constant" if has_known_elements(source) else "operand"
@@ -86,7 +93,7 @@ def _fault(
         odd = next(each for each in candidate.nodes if each.op not in ops)
         return _difference("op", odd, f"{odd.name} is {odd.op}", wanted_ops, span)
     if fault is Fault.EXTRA:
-        between = " after ".join(_extra_ops(node, candidate.nodes))
+        between = " after ".join(each.op for each in candidate.extra)
         return _difference("op", node, f"{node.name}{via} is an extra {between}", wanted_ops, span)
     if node.op not in ops:
         return _difference("op", node, f"{node.name}{via} is {node.op}", wanted_ops, span)
@@ -107,10 +114,20 @@ def _fault(
     return _attribute(operation, node)
 
 
-def _extra_ops(node: Node, beyond: Sequence[Node]) -> Iterator[str]:
-    while node not in beyond:
-        yield node.op
-        node = node.operands[0].source.node
+def with_mask(obstacle: Obstacle, snapshot: Snapshot) -> Obstacle:
+    """A step that picks by a row of flags is masked, which says more than one odd node does."""
+    loop = snapshot.loops.around.get(obstacle.node) if obstacle.node else None
+    masks = [row for row in loop.rows if row.result.dtype == "bool"] if loop else []
+    upstream = postorder(filter(None, [obstacle.node]), _within_step) if masks else []
+    for row in (row for row in masks if row in upstream):
+        reason = f"{obstacle.reason}: the loop is masked by {row.operands[1].label}"
+        reason += ", so a step may repeat the one before it, and the rule has no such mask"
+        return Obstacle(obstacle.code, reason, obstacle.node, obstacle.span)
+    return obstacle
+
+
+def _within_step(node: Node) -> list[Node]:
+    return [] if node.op in LOOP_OPS else [value.node for value in node.operands]
 
 
 def _attribute(vertex: OpVertex, node: Node) -> Obstacle:

@@ -22,7 +22,7 @@ from fusedsl.language.terms import Declared
 from fusedsl.matching.anchors import Anchors
 from fusedsl.matching.finder import CompiledRule, Finder
 from fusedsl.matching.match import Anchor
-from fusedsl.matching.refusals import GUARD_CODES, Obstacle, Refusal
+from fusedsl.matching.refusals import GUARD_CODES, Code, Obstacle, Refusal
 from fusedsl.rewriting.ledger import Ledger
 
 _MOST_FAR_ANCHORS = 400
@@ -61,7 +61,18 @@ def findings(
     misses = (
         m for m in _near_misses(compiled, anchors, is_taken, alone) if m.difference or rule.scope
     )
-    return [*known.values(), *(_as_refusal(miss, rule) for miss in misses)]
+    found = [*known.values(), *(_as_refusal(miss, rule) for miss in misses)]
+    return found or (list(_unreadable_loops(compiled, original, is_taken)) if alone else [])
+
+
+def _unreadable_loops(
+    compiled: CompiledRule, snapshot: Snapshot, is_taken: Callable[[Node], bool]
+) -> Iterator[Refusal]:
+    """No search gets into a loop that is too oddly wired to be viewed."""
+    for loop in snapshot.loops.all if compiled.pattern.has_loops else ():
+        if loop.defect and not is_taken(loop.head):
+            obstacle = Obstacle(Code.LOOP, loop.defect.reason, loop.defect.node)
+            yield Refusal(compiled.rule.name, loop.head.name, obstacle, "there is a loop", 0.0)
 
 
 def _refusals_for_rank(compiled: CompiledRule, anchors: Anchors) -> list[Refusal]:
@@ -92,7 +103,7 @@ def nearest_attempt(compiled: CompiledRule, original: Snapshot) -> Refusal | Non
 
 def missing_ops(compiled: CompiledRule, snapshots: Sequence[Snapshot]) -> list[str]:
     """The ops that the rule cannot do without, and that the model lacks."""
-    present = {op for snapshot in snapshots for op in snapshot.by_op}
+    present = {op for snapshot in snapshots for op in snapshot.ops}
     return sorted(ops[0] for ops in compiled.needed if present.isdisjoint(ops))
 
 
@@ -111,7 +122,7 @@ def _near_misses(
     compiled: CompiledRule, anchors: Anchors, is_taken: Callable[[Node], bool], alone: bool
 ) -> Iterator[NearMiss]:
     snapshot = anchors.snapshot
-    present = [any(op in snapshot.by_op for op in ops) for ops in compiled.needed]
+    present = [any(op in snapshot.ops for op in ops) for ops in compiled.needed]
     if 2 * (sum(present) + 1) < len(present):
         return
     pattern = compiled.pattern
@@ -148,7 +159,7 @@ def _promising(
     """Where a near miss may end. Of two ops that are more than arithmetic, one must be close by."""
     dialect = snapshot.body.dialect
     common = dialect.cheap_ops.union(*dialect.operators.values())
-    if _fewest(pattern, lambda vertex: common.isdisjoint(vertex.term.ops)) < 2:
+    if pattern.has_loops or _fewest(pattern, lambda vertex: common.isdisjoint(vertex.term.ops)) < 2:
         return lambda node: not is_taken(node)
     ops = {op for v in pattern.graph if isinstance(v, OpVertex) for op in v.term.ops} - common
     level = {node for op in ops for node in snapshot.by_op.get(op, ()) if not is_taken(node)}
@@ -182,6 +193,9 @@ def _starts(pattern: Pattern, root: Vertex, snapshot: Snapshot) -> list[Value]:
         return [vertex for vertex in found if isinstance(vertex, OpVertex)]
 
     tops = first_ops([root])
+    results = snapshot.loops.results.items() if any(top.ends_loop for top in tops) else ()
+    ends = [real for real, spelt in results if any(spelt.node.op in top.term.ops for top in tops)]
+    tops = [top for top in tops if not top.ends_loop]
     top_ops = {op for top in tops for op in top.host_ops}
     operands = first_ops([part for top in tops for part in pattern.parts[top]])
     below = {op for vertex in operands for op in vertex.term.ops}
@@ -202,4 +216,4 @@ def _starts(pattern: Pattern, root: Vertex, snapshot: Snapshot) -> list[Value]:
     starts = sorted(
         filter(is_start, snapshot.body.nodes.values()), key=lambda n: n.op not in top_ops
     )
-    return [node.output(port) for node in starts]
+    return [*ends, *(node.output(port) for node in starts)]

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from itertools import islice
 
-from fusedsl.analysis.spellings import Spelling, VirtualNode
+from fusedsl.analysis.spellings import Spelling
+from fusedsl.analysis.virtual import VirtualNode
 from fusedsl.compiling.constants import allows_surplus, has_known_elements, surplus_rank
 from fusedsl.compiling.pattern import Edge, Pattern
 from fusedsl.compiling.vertices import (
@@ -40,7 +41,7 @@ class Fault(Enum):
 class Faulty(Candidate):
     """A candidate that passes over one difference. It may lack some of the vertex's operands."""
 
-    __slots__ = ("fault",)
+    __slots__ = ("extra", "fault")
 
     def __init__(
         self,
@@ -51,6 +52,8 @@ class Faulty(Candidate):
     ) -> None:
         super().__init__(value, operands, nodes)
         self.fault, self.host = fault, self
+        self.extra: Sequence[Node] = ()
+        """The nodes that stand in the way, the last one first."""
 
 
 class Lookahead:
@@ -167,9 +170,9 @@ class Lookahead:
             yield other
             yield from exchanged(other, Fault.DIFFERS)
         if not exact and not value.source.port:
-            for beyond in self._beyond(vertex, node):
+            for passed, beyond in self._beyond(vertex, node):
                 extra = Faulty(Fault.EXTRA, value, beyond.operands, beyond.nodes)
-                extra.captures = beyond.captures
+                extra.captures, extra.extra = beyond.captures, passed
                 yield extra
 
     def _other_arrangements(
@@ -185,15 +188,19 @@ class Lookahead:
                 other.arrangement = each.arrangement
                 yield other
 
-    def _beyond(self, vertex: Vertex, node: Node) -> Sequence[Candidate]:
+    def _beyond(self, vertex: Vertex, node: Node) -> Iterator[tuple[list[Node], Candidate]]:
         """The vertex's candidates past `node`, or past a short run that ends in the suspect."""
+        passed: list[Node] = []
         for _ in range(_MOST_EXTRA if node is self.suspect else 1):
-            if not node.inputs or not node.inputs[0]:
-                break
-            if found := self.exact(vertex, node.inputs[0]):
-                return found
-            node = node.inputs[0].source.node
-        return ()
+            passed.append(node)
+            # A dropout or a mask may have the value as any of its operands.
+            for operand in node.operands[:3] if self._pattern.has_loops else node.operands[:1]:
+                if found := self.exact(vertex, operand):
+                    yield from ((passed, each) for each in found)
+                    return
+            if not node.operands:
+                return
+            node = node.operands[0].source.node
 
     def given_up(self, vertex: Vertex, value: Value) -> Candidate:
         """The candidate that matches nothing from here on."""

@@ -15,9 +15,10 @@ from fusedsl.compiling.vertices import (
     SliceVertex,
     Vertex,
 )
-from fusedsl.diagnosing.differences import Attempt, Clash, first_difference
+from fusedsl.diagnosing.differences import Attempt, Clash, first_difference, with_mask
 from fusedsl.diagnosing.lookahead import Fault, Faulty, Goal, Lookahead, exchanged
 from fusedsl.ir.graph import Node, Value
+from fusedsl.ir.loops import LOOP_OPS
 from fusedsl.ir.order import postorder
 from fusedsl.language.terms import Term
 from fusedsl.matching.anchors import Anchors
@@ -63,6 +64,12 @@ class NearSearch(Search):
         super().__init__(pattern, anchors)
         self.readings.checks_ranks = False
         self._lookahead = Lookahead(pattern, self.readings)
+        self._most_errors = 2 if pattern.has_loops else 1
+        """Wrong ops on one path, when guessing. A recurrent cell applies its activation twice."""
+        self._ends = {output.vertex for output in pattern.outputs}
+        """The rule's outputs, and the results of a loop's step."""
+        steps = (v for v in pattern.graph if isinstance(v, OpVertex) and v.term.ops[0] in LOOP_OPS)
+        self._ends.update(part for vertex in steps for part in pattern.parts[vertex])
         self._size: dict[Vertex, int] = {}
         """The ops and constants under each vertex, counted as a tree: what giving up there costs."""
         for vertex in postorder((o.vertex for o in pattern.outputs), pattern.parts.__getitem__):
@@ -76,8 +83,8 @@ class NearSearch(Search):
         Most misses that matter have one cause, so each suspect node is excused in turn, with the
         search exact elsewhere. Only if none is to blame alone does it guess its way through.
         """
-        self._ranked: dict[tuple[Goal, bool], list[tuple[float, Candidate]]] = {}
-        self._open: set[tuple[Goal, bool]] = set()
+        self._ranked: dict[tuple[Goal, int], list[tuple[float, Candidate]]] = {}
+        self._open: set[tuple[Goal, int]] = set()
         self._places: dict[Hashable, list[Value]] = {}
         """By the output and the ops that are mapped, which most suspects leave as they are."""
         self._best: Attempt | None = None
@@ -109,7 +116,10 @@ class NearSearch(Search):
             if attempt.faults and not _matched(attempt) and not self._guessing:
                 continue  # a guess may yet find an op that fits
             if self._best is None or _merit(attempt) > _merit(self._best):
-                self._best, self._most_faults = attempt, attempt.faults
+                self._best = attempt
+                # Giving up on a whole step is one fault, and says less than several small ones.
+                if not (self.pattern.has_loops and _has_given_up(attempt)):
+                    self._most_faults = attempt.faults
             if not attempt.faults:
                 self.stop()
 
@@ -118,11 +128,10 @@ class NearSearch(Search):
     def candidates(self, vertex: Vertex, value: Value) -> Sequence[Candidate]:
         lookahead, goal = self._lookahead, (vertex, value)
         viable = lookahead.viable(goal)
-        if not viable and self._guessing:
-            ranked = self._rank(goal, may_err=True, depth=0)
-            # Giving up on a short spelling of the whole rule is cheap, and must not hide the rest.
-            is_output = any(vertex is output.vertex for output in self.pattern.outputs)
-            is_spelling = is_output and isinstance(vertex, ChoiceVertex)
+        # Giving up on a short spelling of the whole rule is cheap, and must not hide the rest.
+        is_spelling = vertex in self._ends and isinstance(vertex, ChoiceVertex)
+        if self._guessing and (is_spelling or not viable):
+            ranked = self._rank(goal, self._most_errors, depth=0)
             dearest = math.inf if is_spelling else 2 * ranked[0][0] + 1
             return [each for cost, each in ranked[:_WIDTH] if cost <= dearest]
         if (
@@ -180,31 +189,31 @@ class NearSearch(Search):
 
     # Guessing
 
-    def _rank(self, goal: Goal, may_err: bool, depth: int) -> list[tuple[float, Candidate]]:
-        """Candidates that fit badly, cheapest first. Looking ahead allows one wrong op on each path."""
-        key = goal, may_err
+    def _rank(self, goal: Goal, errors: int, depth: int) -> list[tuple[float, Candidate]]:
+        """Candidates that fit badly, cheapest first. Each path may have `errors` wrong ops."""
+        key = goal, errors
         if key not in self._ranked:
             lookahead, (vertex, value) = self._lookahead, goal
             giving_up = _FAULT_WEIGHT + self._size[vertex], lookahead.given_up(vertex, value)
             self._ranked[key] = [giving_up]
             exact = lookahead.exact(vertex, value)
             costs = [] if exact else [giving_up]
-            for candidate in [*exact, *(lookahead.doubtful(vertex, value) if may_err else ())]:
+            for candidate in [*exact, *(lookahead.doubtful(vertex, value) if errors else ())]:
                 errs = isinstance(candidate, Faulty)
                 goals = lookahead.goals(vertex, candidate)
-                below = sum(self._cost(inner, may_err and not errs, depth + 1) for inner in goals)
+                below = sum(self._cost(inner, errors - errs, depth + 1) for inner in goals)
                 costs.append((below + errs, candidate))
             self._ranked[key] = sorted(costs, key=lambda entry: entry[0])
         return self._ranked[key]
 
-    def _cost(self, goal: Goal, may_err: bool, depth: int) -> float:
+    def _cost(self, goal: Goal, errors: int, depth: int) -> float:
         if depth > _DEPTH or self._lookahead.viable(goal):
             return 0
-        if (goal, may_err) in self._open:
+        if (goal, errors) in self._open:
             return 0  # round a loop
-        self._open.add((goal, may_err))
-        cost = self._rank(goal, may_err, depth)[0][0]
-        self._open.remove((goal, may_err))
+        self._open.add((goal, errors))
+        cost = self._rank(goal, errors, depth)[0][0]
+        self._open.remove((goal, errors))
         return cost
 
     def _report(self, anchor: Anchor, attempt: Attempt) -> NearMiss:
@@ -215,15 +224,18 @@ class NearSearch(Search):
             return [part for part in wanted if part not in mapped]
 
         lost = postorder((v for v, each in mapped.items() if isinstance(each, Faulty)), unreached)
+        difference = first_difference(
+            attempt, self.pattern, self._lookahead.bounds, self.equivalence
+        )
+        if difference and self.pattern.has_loops:
+            difference = with_mask(difference, self.anchors.snapshot)
         return NearMiss(
             root=anchor.value.node,
             nodes=frozenset(node for each in mapped.values() for node in each.nodes),
             matched=_matched(attempt),
             wanted=sum(_op_count(v) for v in {*mapped, *lost} if not _is_empty(mapped.get(v))),
             faults=attempt.faults,
-            difference=first_difference(
-                attempt, self.pattern, self._lookahead.bounds, self.equivalence
-            ),
+            difference=difference,
         )
 
 
@@ -242,6 +254,10 @@ def _matched(attempt: Attempt) -> int:
     count = sum(_op_count(vertex) for vertex, each in attempt.mapped.items() if each.nodes)
     faults = [each.fault for each in attempt.mapped.values() if isinstance(each, Faulty)]
     return count - faults.count(Fault.LINK)
+
+
+def _has_given_up(attempt: Attempt) -> bool:
+    return any(isinstance(c, Faulty) and None in c.operands for c in attempt.mapped.values())
 
 
 def _merit(attempt: Attempt) -> float:

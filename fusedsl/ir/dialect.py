@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from fusedsl.ir.loops import LoopForms
 from fusedsl.ir.schema import OpSchema
 from fusedsl.ir.sizes import Size
 
@@ -65,6 +66,10 @@ class Dialect:
     reciprocal_op: str
     power_op: str
     phrases: Phrases
+    loop_ops: frozenset[str]
+    """Those that run a function or a subgraph again and again."""
+    loops: LoopForms | None = None
+    """Set if rules can match and build its loops."""
     has_domains: bool = False
     opset: int = 0
     outer_opset: int = 0

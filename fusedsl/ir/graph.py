@@ -411,6 +411,9 @@ class Body:
         self.parameters: list[Value] = []
         self.results: list[Value] = []
         self.owner: Node | None = None
+        self.callees: dict[Node, tuple[Body, ...]] = {}
+        """The functions that each of its nodes runs. A loop has its condition, and then its body."""
+        self.callers: list[Node] = []
         self.names_values = False
         """Whether values have names of their own, or else go by their node's name and a port."""
         self.lists_weights = False
@@ -458,6 +461,20 @@ class Body:
                 value = passed_on[value]
             for link in chain:
                 link.source = value.source
+
+
+def copy_of(node: Node, body: Body, name: str) -> Node:
+    """The same op with the same attributes, and as yet no edges."""
+    if not isinstance(node, BuiltNode):
+        original = Node(body, name, node.schema, node.origin)
+        original.stated_count = node.stated_count
+        return original
+    elements = None if node.block else node.elements
+    copy = BuiltNode(body, name, node.schema, (), node.attributes, elements)
+    copy.state_results([value.stated for value in node.outputs])
+    copy.block = node.block
+    copy.operand_dtype, copy.implementation = node.operand_dtype, node.implementation
+    return copy
 
 
 def attach(node: Node) -> None:

@@ -7,6 +7,7 @@ from operator import and_, or_
 import networkx as nx
 
 from fusedsl.ir.dialect import Dialect
+from fusedsl.ir.loops import NEXT
 from fusedsl.ir.schema import Role
 from fusedsl.language.names import Definition, Module
 from fusedsl.language.source import Diagnostic
@@ -43,7 +44,8 @@ def reference_errors(references: Sequence[Reference], dialect: Dialect) -> Itera
 
     def is_back_edge(term: Term) -> bool:
         schemas = dialect.revisions(term.ops[0]) if isinstance(term, Operation) else ()
-        return bool(schemas) and schemas[-1].role is Role.NEXT_ITERATION
+        # The lines of a `loop` are in order, so its own back edges excuse nothing.
+        return bool(schemas) and schemas[-1].role is Role.NEXT_ITERATION and schemas[-1] is not NEXT
 
     if not references:
         return

@@ -11,7 +11,7 @@ from fusedsl.language.names import Definition, Module, Scope, defined_twice
 from fusedsl.language.rule_checker import check_rule, expect_once
 from fusedsl.language.rules import Rule
 from fusedsl.language.source import Diagnostic
-from fusedsl.language.syntax import Item
+from fusedsl.language.syntax import Item, Name
 from fusedsl.language.terms import ANY, TENSOR, Literal, Op, Term, is_list
 
 
@@ -115,6 +115,9 @@ def _check_op(item: Item, module: Module, inliner: Inliner) -> Op:
     inliner.block(item.entries("body"), scope, Mode.BUILD)
     inliner.errors += analysis.reference_errors(inliner.references, module.dialect)
     scope.report_unused(exempt=results.terms)
+    for output in outputs:
+        if output.name in scope.hidden:
+            inliner.inside_loop(Name(output.span, output.name))
     body = tuple(
         scope.terms.get(output.name)
         or inliner.wrong(output.span, f"the body does not assign `{output.name}`")

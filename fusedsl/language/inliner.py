@@ -9,9 +9,20 @@ from fusedsl.ir.numbers import DTYPES
 from fusedsl.ir.schema import OpSchema, Role
 from fusedsl.language import limits, types
 from fusedsl.language.calls import misuses
+from fusedsl.language.loops import LoopInliner
 from fusedsl.language.names import Definition, Scope, defined_twice, suggestion
 from fusedsl.language.source import Diagnostic, Span
-from fusedsl.language.syntax import Assignment, Call, Constant, Declaration, Expression, Form, Name
+from fusedsl.language.syntax import (
+    Assignment,
+    Call,
+    Constant,
+    Declaration,
+    Expression,
+    Form,
+    Line,
+    Name,
+    assignments,
+)
 from fusedsl.language.tensor_forms import TensorForms, has_ellipsis
 from fusedsl.language.terms import (
     ANY,
@@ -58,6 +69,10 @@ class Inliner:
         self.errors.append(Diagnostic(span, message, help))
         return Term(span, ANY)
 
+    def inside_loop(self, name: Name) -> Term:
+        help = f"take it out with a line like `all = stack {name.text}`, or `last` for a state"
+        return self.wrong(name.span, f"`{name.text}` only has a value inside its loop", help)
+
     def declare(self, scope: Scope, declaration: Declaration) -> Variable:
         name, written = declaration.name, declaration.type
         type_ = written.text if written else TENSOR
@@ -68,21 +83,34 @@ class Inliner:
         scope.define(name, variable)
         return variable
 
-    def block(self, lines: Sequence[Assignment], scope: Scope, mode: Mode) -> None:
-        scope.later = {t.text: t.span for line in lines for t in line.targets if t}
+    def block(self, lines: Sequence[Line], scope: Scope, mode: Mode) -> None:
+        scope.later = {t.text: t.span for line in assignments(lines) for t in line.targets if t}
         for line in lines:
-            if not any(line.targets):
-                self.wrong(line.value.span, "no result of this line has a name")
-            results = self.results(line.value, scope, mode, len(line.targets))
-            if line.tensor_type and mode is Mode.BUILD:
-                help = "shapes are matched; here, `shape(t)` gives one"
-                self.wrong(line.tensor_type.span, "a label that is built has no type", help)
-            elif line.tensor_type:
-                guard = self.tensors.declared(results[0], line.tensor_type, scope)
-                results = [Guarded(results[0].span, TENSOR, (results[0],), (guard,))]
-            for target, term in zip(line.targets, results, strict=True):
-                if target:
-                    scope.define(target, term)
+            if isinstance(line, Assignment):
+                self._assign(line, scope, mode)
+            elif mode is Mode.GUARD:
+                self.wrong(line.span, "a condition cannot hold a loop")
+            else:
+                LoopInliner(
+                    scope,
+                    results=lambda value, count: self.results(value, scope, mode, count),
+                    assign=lambda inner: self._assign(inner, scope, mode),
+                    is_built=mode is Mode.BUILD,
+                ).inline(line)
+
+    def _assign(self, line: Assignment, scope: Scope, mode: Mode) -> None:
+        if not any(line.targets):
+            self.wrong(line.value.span, "no result of this line has a name")
+        results = self.results(line.value, scope, mode, len(line.targets))
+        if line.tensor_type and mode is Mode.BUILD:
+            help = "shapes are matched; here, `shape(t)` gives one"
+            self.wrong(line.tensor_type.span, "a label that is built has no type", help)
+        elif line.tensor_type:
+            guard = self.tensors.declared(results[0], line.tensor_type, scope)
+            results = [Guarded(results[0].span, TENSOR, (results[0],), (guard,))]
+        for target, term in zip(line.targets, results, strict=True):
+            if target:
+                scope.define(target, term)
 
     def share(self, names: Sequence[Name], scope: Scope) -> None:
         for name in names:
@@ -128,6 +156,8 @@ class Inliner:
 
     def _name(self, name: Name, scope: Scope, mode: Mode) -> Term:
         scope.used.add(name.text)
+        if name.text in scope.hidden and mode is not Mode.GUARD:
+            return self.inside_loop(name)
         if name.text in scope.terms:
             return scope.terms[name.text]
         if name.text in scope.later:

@@ -58,6 +58,8 @@ class Scope:
         """Names that a line further down assigns."""
         self.sizes: set[str] = set()
         """Names that stand for sizes. One that is used once still says what an axis is."""
+        self.hidden: set[str] = set()
+        """Names inside a loop that has ended. Only their facts can still be asked for."""
         self.references: dict[str, Reference] = {}
         self.is_pattern = False
         self.matched: Scope | None = None

@@ -24,6 +24,8 @@ from fusedsl.language.syntax import (
     File,
     Form,
     Item,
+    Line,
+    Loop,
     Name,
     TensorType,
 )
@@ -110,7 +112,7 @@ class _Builder(Transformer[Token, File], threading.local):
 
     def long_pattern(self, parts: list[Any]) -> Item:
         name, *entries = parts
-        lines = tuple(entry for entry in entries if isinstance(entry, Assignment))
+        lines = tuple(entry for entry in entries if isinstance(entry, Line))
         clauses = (entry for entry in entries if isinstance(entry, Clause))
         return Item("pattern", name, (*clauses, Clause(name.span, "match", lines)))
 
@@ -176,6 +178,37 @@ class _Builder(Transformer[Token, File], threading.local):
 
     def assignment(self, parts: list[Any]) -> Assignment:
         return Assignment(tuple(p if isinstance(p, Name) else None for p in parts[:-1]), parts[-1])
+
+    # Loops
+
+    def loop(self, parts: list[Any]) -> Loop:
+        keyword, *entries = parts
+        lines: list[Assignment] = []
+        for entry in entries:
+            if isinstance(entry, Loop):
+                help = "in a `body`, call an op whose own body has the inner loop"
+                raise _refuse(entry.span, "a loop cannot hold another", help)
+            lines += [entry] if isinstance(entry, Assignment) else entry
+        sequences = tuple(line for line in lines if line.keyword == "in")
+        span = self._span(keyword).to(sequences[-1].value.span)
+        return Loop(span, sequences, tuple(lines[len(sequences) :]))
+
+    def sequence(self, parts: list[Any]) -> Assignment:
+        target, _, value = parts
+        return self.assignment([target, value])._replace(keyword="in")
+
+    def states(self, states: list[Assignment]) -> list[Assignment]:
+        return states
+
+    def state(self, parts: list[Any]) -> Assignment:
+        return self.assignment(parts)._replace(keyword="state")
+
+    def next_(self, parts: list[Any]) -> Assignment:
+        return self.assignment(parts)._replace(keyword="next")
+
+    def loop_result(self, parts: list[Any]) -> Assignment:
+        *targets, keyword, value = parts
+        return self.assignment([*targets, value])._replace(keyword=" ".join(keyword.split()))
 
     # Expressions
 

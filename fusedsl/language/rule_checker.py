@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from fusedsl.ir import loops
 from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.order import postorder
 from fusedsl.ir.schema import FLOW_ROLES
@@ -99,8 +100,12 @@ def check_rule(item: Item, module: Module, inliner: Inliner) -> Rule | None:
         _check_sizes(outputs, declarations, inliner)
     building = _built_operations(outputs)
     for term in building:
-        if not term.declared and module.dialect.revisions(term.ops[0])[-1].role in FLOW_ROLES:
-            help = "a loop or branch can be built in the `body` of an op"
+        help = "a loop or branch can be built in the `body` of an op"
+        if term.ops[0] == loops.INDEX.name:
+            inliner.wrong(term.span, "`replace` cannot build a loop", help)
+        elif term.declared or term.ops[0] in loops.LOOP_OPS:
+            continue
+        elif module.dialect.revisions(term.ops[0])[-1].role in FLOW_ROLES:
             inliner.wrong(term.span, f"`replace` cannot build {term.ops[0]}", help)
     if len(inliner.errors) > errors_before:
         return None
@@ -166,6 +171,9 @@ def _outputs(
             continue
         sides = []
         for keyword, scope in (("match", matched), ("replace", built)):
+            if name.text in scope.hidden:
+                sides.append(inliner.inside_loop(name))
+                continue
             if name.text in scope.later:
                 sides.append(scope.terms[name.text])
                 continue

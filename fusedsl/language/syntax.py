@@ -1,6 +1,6 @@
 """The syntax tree of a rule file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from fusedsl.language.source import Span
@@ -49,6 +49,31 @@ class Assignment(NamedTuple):
     targets: tuple[Name | None, ...]
     value: Expression
     tensor_type: TensorType | None = None
+    keyword: str = ""
+    """In a loop: `in`, `state`, `next`, `stack`, `stack last` or `last`."""
+
+    @property
+    def leaves_loop(self) -> bool:
+        return self.keyword in ("stack", "stack last", "last")
+
+
+class Loop(NamedTuple):
+    span: Span
+    """Of its first line."""
+    sequences: tuple[Assignment, ...]
+    lines: tuple[Assignment, ...]
+
+
+Line = Assignment | Loop
+
+
+def assignments(entries: Iterable[Any]) -> Iterator[Assignment]:
+    """Those among these entries, and those in their loops."""
+    for entry in entries:
+        if isinstance(entry, Loop):
+            yield from (*entry.sequences, *entry.lines)
+        elif isinstance(entry, Assignment):
+            yield entry
 
 
 class Declaration(NamedTuple):
@@ -90,8 +115,10 @@ class Item(NamedTuple):
             if clause.keyword in ("where", "return"):
                 yield from clause.entries
             else:
-                yield from (e.value for e in clause.entries if isinstance(e, Assignment))
-                typed = (e for e in clause.entries if isinstance(e, Assignment | Declaration))
+                lines = list(assignments(clause.entries))
+                yield from (line.value for line in lines)
+                declared = (e for e in clause.entries if isinstance(e, Declaration))
+                typed: list[Assignment | Declaration] = [*lines, *declared]
                 yield from (t.shape for e in typed if (t := e.tensor_type) and t.shape)
 
 

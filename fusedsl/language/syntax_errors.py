@@ -30,6 +30,9 @@ _KEYWORDS = {
     "where",
     "return",
     "shared",
+    "loop",
+    "state",
+    "next",
 }
 _WORDING = {
     "NAME": "a name",

@@ -7,7 +7,7 @@ from fusedsl.ir.numbers import DTYPES, FLOATS, INTEGERS
 from fusedsl.language.terms import ANY, TENSOR
 
 DECLARABLE = ("int", "float", "bool", "string", "ints", "floats")
-FACTS = ("rank", "shape", "dtype", "period")
+FACTS = ("rank", "shape", "dtype", "period", "in_loop", "only_measured")
 TESTS = ("given", "known", "proved")
 FUNCTIONS = (*FACTS, "len", "range", "product", "reduced", "full", *TESTS)
 DTYPE_CLASSES = {"float": FLOATS, "int": INTEGERS} | {name: frozenset([name]) for name in DTYPES}
@@ -19,6 +19,8 @@ _SIGNATURES = {
     "shape": ([TENSOR], "ints"),
     "dtype": ([TENSOR], "dtype"),
     "period": ([TENSOR, "int"], "int"),
+    "in_loop": ([TENSOR], "bool"),
+    "only_measured": ([TENSOR], "bool"),
     "given": ([ANY], "bool"),
     "known": ([ANY], "bool"),
     "proved": (["bool"], "bool"),

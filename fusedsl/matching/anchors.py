@@ -93,11 +93,17 @@ class Anchors:
     def _plan(self, pattern: Pattern, vertex: Vertex, known: Mapping[Vertex, Value]) -> _Climb:
         """The cheapest climb to `vertex`. An input or a constant has none, as it can be anywhere."""
         climbs: dict[Vertex, _Climb] = {}
-        for each in postorder([vertex], lambda v: () if v in known else pattern.parts[v]):
+
+        def upstream(each: Vertex) -> Sequence[Vertex]:
+            return () if each in known or _ends_loop(each) else pattern.parts[each]
+
+        for each in postorder([vertex], upstream):
             parts = pattern.parts[each]
             below = [climbs[part] for part in parts if part in climbs]
             if each in known:
                 climbs[each] = self._at(known[each].source)
+            elif isinstance(each, OpVertex) and each.ends_loop:
+                climbs[each] = self._at_loop_results(each.term.ops[0], known.get(parts[0]))
             elif isinstance(each, OpVertex) and each.may_be_virtual:
                 if below:
                     climbs[each] = self._joined([self._to_op(each, below), *below], None)
@@ -123,6 +129,16 @@ class Anchors:
             values = [node.result for op in ops for node in self.snapshot.by_op.get(op, ())]
             self._climbs[ops] = _Climb((), list, {ops: len(values)}, values)
         return self._climbs[ops]
+
+    def _at_loop_results(self, op: str, index: Value | None) -> _Climb:
+        """Of the loop that has this index, or of all. Nothing outside a loop leads into its view."""
+        if (op, index) not in self._climbs:
+            loops = self.snapshot.loops
+            loop = loops.around.get(index.node) if index else None
+            results = loop.results if loop else loops.results
+            values = [real for real, spelt in results.items() if spelt.node.op == op]
+            self._climbs[op, index] = _Climb((), list, {(op, index): len(values)}, values)
+        return self._climbs[op, index]
 
     def _at_heads(self, pattern: Pattern, vertex: Vertex) -> _Climb:
         """Where nothing upstream has a climb, as for a choice that is met again round a loop."""
@@ -201,6 +217,10 @@ def _readers(values: list[Value], ops: tuple[str, ...], most: int, noops: NoOps)
                 values += (n.result for n in value.node.control_readers or () if n.is_constant)
         values = found
     return list(reached)
+
+
+def _ends_loop(vertex: Vertex) -> bool:
+    return isinstance(vertex, OpVertex) and vertex.ends_loop
 
 
 def _is_unique(vertex: Vertex, node: Node) -> bool:

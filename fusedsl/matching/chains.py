@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from fusedsl.analysis.spellings import Spelling, real_nodes
+from fusedsl.analysis.spellings import Spelling
+from fusedsl.analysis.virtual import real_nodes
 from fusedsl.ir.graph import Node, Value
 
 MOST_FURTHER_TERMS = 3

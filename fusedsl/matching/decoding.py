@@ -4,13 +4,14 @@ from typing import Any
 
 from fusedsl.analysis.equivalence import Pair
 from fusedsl.analysis.snapshot import Snapshot
-from fusedsl.analysis.spellings import VirtualNode, real_nodes, real_value
+from fusedsl.analysis.virtual import VirtualNode, real_nodes, real_value
 from fusedsl.compiling.constants import allows_surplus, surplus_rank
 from fusedsl.compiling.pattern import Pattern
 from fusedsl.compiling.vertices import (
     ChoiceVertex,
     ConstantVertex,
     InputVertex,
+    LoopVertex,
     OpVertex,
     SliceVertex,
     Vertex,
@@ -19,6 +20,7 @@ from fusedsl.ir.graph import BuiltNode, Node, Value
 from fusedsl.language.terms import Formula, SizeName, Term
 from fusedsl.matching import search
 from fusedsl.matching.formulas import Bindings
+from fusedsl.matching.loops import HeldLoop, feeders, outer_values
 from fusedsl.matching.match import Anchor, Leeway, Match, Padded
 from fusedsl.matching.readings import Candidate
 
@@ -59,6 +61,12 @@ class _Decoder:
             return None
         if not self._constants_suit_their_readers() or not self._twins_are_in(anchor.scope):
             return None
+        loops = self._take_loops() if self._pattern.has_loops else []
+        if loops:
+            inputs = outer_values(inputs, self._snapshot)
+            for held in loops:
+                found = feeders(held.loop, operations, inputs, self._snapshot)
+                leeway.helpers.update(dict.fromkeys(found))
         for node in (
             (*operations, *(value.source.node for value in inputs)) if leeway.helpers else ()
         ):
@@ -79,7 +87,24 @@ class _Decoder:
             size=size,
             twins=twins,
             leeway=leeway,
+            loops=loops,
         )
+
+    def _take_loops(self) -> list[HeldLoop]:
+        """Put each loop's real nodes in place of those of its view."""
+        operations, helpers = self._operations, self._leeway.helpers
+        heads = {v: c.at.node for v, c in self._mapped.items() if isinstance(v, LoopVertex)}
+        limited = {node for vertex, node in heads.items() if any(vertex.given)}
+        held = []
+        for head in dict.fromkeys(heads.values()):
+            loop = self._snapshot.loops.around[head]
+            matched = frozenset(n for n in loop.inner if n in operations or n in helpers)
+            for node in matched:
+                operations.pop(node, None)
+                helpers.pop(node, None)
+            operations.update(dict.fromkeys(loop.real_nodes))
+            held.append(HeldLoop(loop, matched, head in limited))
+        return held
 
     def _size(self) -> int:
         """How much the match computes. A no-op that the rule spells out does not make it larger."""

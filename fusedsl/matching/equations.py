@@ -144,7 +144,7 @@ class Solver:
             return False
         for known, other in (wanted.parts, wanted.parts[::-1]):
             value = self._value(known)
-            if not isinstance(value, Size):
+            if not isinstance(value, Size) or (wanted.operator == "*" and value == 0):
                 continue
             if wanted.operator == "*":
                 rest = exact_quotient(found, value)

@@ -34,7 +34,7 @@ class CompiledRule:
         return Pattern(self.rule, pattern_graph(self.rule, self._dialect), self._dialect)
 
     def could_match(self, snapshot: Snapshot) -> bool:
-        return all(any(op in snapshot.by_op for op in ops) for ops in self.needed)
+        return all(any(op in snapshot.ops for op in ops) for ops in self.needed)
 
 
 @lru_cache(maxsize=256)
@@ -60,11 +60,20 @@ class Finder:
         seen = set()
         for anchor in self._all_anchors():
             found = self.best(anchor)
+            if found and self._is_dead(anchor, found):
+                continue
             if isinstance(found, Refusal):
                 yield found
             elif found and (extent := found.extent) not in seen:
                 seen.add(extent)
                 yield found
+
+    def _is_dead(self, anchor: Anchor, found: Match | Refusal) -> bool:
+        """Nothing can fetch a value inside a function, so there unused code is just left over."""
+        if self._snapshot.body.label is None:
+            return False
+        ends = found.outputs.values() if isinstance(found, Match) else [anchor.value]
+        return not any(value.node in self._snapshot.needed for value in ends)
 
     def best(self, anchor: Anchor) -> Match | Refusal | None:
         """The match with the earliest alternatives that passes its guards, or why none does."""

@@ -3,9 +3,11 @@
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from fusedsl.analysis.calls import is_in_loop
 from fusedsl.analysis.periods import period
+from fusedsl.analysis.uses import is_only_measured
 from fusedsl.ir.facts import is_static
 from fusedsl.ir.graph import Value
 from fusedsl.ir.knowledge import Sizes
@@ -25,6 +27,19 @@ from fusedsl.language.types import TESTS
 
 _LONGEST_LIST = 100_000
 _MOST_ELEMENTS = 1 << 21
+
+
+class Place(NamedTuple):
+    """A question about where a tensor stands in its graph."""
+
+    test: Callable[[Value], bool]
+    phrase: str
+
+
+PLACES = {
+    "in_loop": Place(is_in_loop, "in a loop"),
+    "only_measured": Place(is_only_measured, "only read for its shape"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,7 +136,7 @@ class Bindings:
 
     def _formula(self, term: Formula, memo: dict[Term, Any]) -> Any:
         name = term.operator
-        if name in ("shape", "rank", "dtype"):
+        if name in ("shape", "rank", "dtype", *PLACES):
             return self._fact(name, term.parts[0], thorough=memo is self._thorough)
         if name == "period":
             return self._period(term, memo)
@@ -166,6 +181,8 @@ class Bindings:
         tensor = self.tensor(subject)
         if tensor is None:
             return _unbound(subject)
+        if name in PLACES:
+            return PLACES[name].test(tensor)
         if name == "dtype":
             return tensor.dtype or Unknown(f"the dtype of {tensor.label} is not known", tensor)
         shape = sizes_of(tensor, thorough=thorough and (name == "shape" or tensor.sizes is None))

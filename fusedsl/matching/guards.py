@@ -8,7 +8,7 @@ from fusedsl.ir.order import postorder
 from fusedsl.language.terms import TENSOR, Declared, Formula, Term, Variable
 from fusedsl.language.types import FACTS
 from fusedsl.matching.declarations import unmet_declaration
-from fusedsl.matching.formulas import Bindings, Unknown, first_unknown, show
+from fusedsl.matching.formulas import PLACES, Bindings, Unknown, first_unknown, show
 from fusedsl.matching.match import Match
 from fusedsl.matching.refusals import Code, Obstacle, Refusal
 
@@ -41,13 +41,23 @@ def failed_guard(match: Match) -> FailedGuard | None:
     """Also binds the match's sizes."""
     guards = _conjuncts([*match.conditions, *match.rule.guards])
     declarations = [guard for guard in guards if type(guard) is Declared]
+    tests = [guard for guard in guards if type(guard) is not Declared]
     if obstacle := unmet_declaration(match, declarations):
+        # Nobody should be sent to find out a shape that would not help.
+        for guard in filter(_asks_place, tests) if obstacle.code == Code.UNKNOWN_FACT else ():
+            if match.bindings.evaluate(guard) is False:
+                return FailedGuard(match, -1, guard, False)
         return FailedGuard(match, -1, match.anchor.root.term, obstacle)
-    for index, guard in enumerate(each for each in guards if type(each) is not Declared):
+    for index, guard in enumerate(tests):
         value = match.bindings.evaluate(guard)
         if value is not True:
             return FailedGuard(match, index, guard, value)
     return None
+
+
+def _asks_place(guard: Term) -> bool:
+    terms = postorder([guard], lambda term: () if term.type == TENSOR else term.parts)
+    return any(type(term) is Formula and term.operator in PLACES for term in terms)
 
 
 def _is_conjunction(term: Term) -> bool:
@@ -63,6 +73,12 @@ def _asks_fact(term: Term) -> bool:
     return isinstance(term, Formula) and term.operator in FACTS
 
 
+def _told(function: str, fact: Any) -> str:
+    if function in PLACES:
+        return f"{'is' if fact else 'is not'} {PLACES[function].phrase}"
+    return f"has {function} {show(fact)}"
+
+
 def _findings(guard: Term, bindings: Bindings) -> Iterator[tuple[str, Node | None]]:
     """What the guard was given, in the model's names, each with the node that it is about."""
 
@@ -72,8 +88,8 @@ def _findings(guard: Term, bindings: Bindings) -> Iterator[tuple[str, Node | Non
     for term in postorder([guard], inner):
         if isinstance(term, Formula) and _asks_fact(term):
             if tensor := bindings.tensor(term.parts[0]):
-                fact = show(bindings.evaluate_partly(term))
-                yield f"{tensor.label} has {term.operator} {fact}", tensor.node
+                fact = bindings.evaluate_partly(term)
+                yield f"{tensor.label} {_told(term.operator, fact)}", tensor.node
         elif isinstance(term, Variable):
             value, tensor = bindings.values.get(term), bindings.tensor(term)
             if value is not None and not first_unknown(value):

@@ -12,6 +12,7 @@ from fusedsl.language.rules import Rule
 from fusedsl.language.terms import Term
 from fusedsl.matching.equations import Arrangement
 from fusedsl.matching.formulas import Bindings
+from fusedsl.matching.loops import HeldLoop
 from fusedsl.matching.refusals import GUARD_CODES, Obstacle, Refusal
 
 
@@ -66,6 +67,8 @@ class Match:
     twins: Sequence[Pair]
     """Inputs and constants, each with a twin that some matched op reads in its place."""
     leeway: Leeway
+    loops: Sequence[HeldLoop] = ()
+    """Those that it takes whole. Their real nodes are among its `operations`."""
 
     @property
     def scope(self) -> str | None:
@@ -79,7 +82,13 @@ class Match:
     def extent(self) -> Hashable:
         """Equal for two matches that would replace, remove and share the same nodes."""
         shared = tuple(map(self.bindings.tensor, self.rule.shared))
-        return self.rule, frozenset(self.operations), tuple(self.outputs.values()), shared
+        return (
+            self.rule,
+            frozenset(self.operations),
+            tuple(self.outputs.values()),
+            shared,
+            *self.loops,
+        )
 
     def refusal(self, obstacle: Obstacle) -> Refusal:
         if obstacle.code in GUARD_CODES:

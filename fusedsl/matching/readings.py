@@ -11,13 +11,15 @@ from itertools import chain
 from fusedsl.analysis import layouts
 from fusedsl.analysis.noops import Stop
 from fusedsl.analysis.snapshot import Snapshot
-from fusedsl.analysis.spellings import Spelling, real_nodes
+from fusedsl.analysis.spellings import Spelling
+from fusedsl.analysis.virtual import real_nodes
 from fusedsl.compiling.constants import Captures
 from fusedsl.compiling.pattern import Edge, Pattern
 from fusedsl.compiling.vertices import (
     ChainVertex,
     ChoiceVertex,
     ConstantVertex,
+    InputVertex,
     LayoutVertex,
     OpVertex,
     PortVertex,
@@ -152,6 +154,9 @@ class Readings:
     def fits(self, candidate: Candidate, vertex: Vertex, bounds: Bounds) -> bool:
         """Whether the op and its ports are right, and its nodes are free to be taken."""
         if not vertex.fits(candidate.at):
+            return False
+        may_vary = self._pattern.has_loops and type(vertex) is InputVertex
+        if may_vary and self._snapshot.loops.varies(candidate.value):
             return False
         if vertex.term in self._pattern.rule.weights:
             # What a layer computes is no near miss. A variable is, and a guard then tells of it.

@@ -93,10 +93,18 @@ def _freed(used: Sequence[Node], needed: set[Node], removed: Collection[Node]) -
     freed: dict[Node, None] = {}
     for node in reversed(used):
         is_output = any(value.is_output for value in node.results)
-        is_read = any(reader not in removed and reader not in freed for reader in node.readers)
-        if not (node in needed or is_output or is_read):
-            freed[node] = None
+        readers = [
+            reader for reader in node.readers if reader not in removed and reader not in freed
+        ]
+        if not (node in needed or is_output) and all(_is_only_awaited(r, needed) for r in readers):
+            freed.update(dict.fromkeys([*readers, node]))
     return freed
+
+
+def _is_only_awaited(node: Node, needed: set[Node]) -> bool:
+    """Freezing turns each read of a variable into an Identity, which the outputs still wait for."""
+    is_read = node in needed or node.result.readers or node.result.is_output
+    return node.is_transparent and not (is_read or node.is_sink or node.control_inputs)
 
 
 def _check_growth(stored: Sequence[Value], steps: Sequence[Value], freed: Collection[Node]) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from fusedsl.analysis.snapshot import Snapshot
 from fusedsl.ir.facts import Facts
-from fusedsl.ir.graph import Barrier, Body, BuiltNode, Node, Value
+from fusedsl.ir.graph import Barrier, Body, BuiltNode, Node, Value, copy_of
+from fusedsl.ir.loops import LOOP_OPS
 from fusedsl.ir.names import fresh_name
 from fusedsl.ir.order import postorder
 from fusedsl.ir.schema import OpSchema, Port, Role
@@ -31,7 +32,10 @@ def attach_bodies(builder: Builder) -> bool:
                 raise Obstacle(Code.DTYPE, f"{reason}, not {value.dtype}", span=term.span)
             value.stated = Facts(result.dtype, value.stated.shape)
         _anchor_loop_constants(inner.nodes)
-        _implement(node, inner.body, inner.nodes, results)
+        nodes, loops = inner.nodes, inner.body.dialect.loops
+        if loops and any(each.op in LOOP_OPS for each in nodes):
+            nodes, results = loops.lower(nodes, results)
+        _implement(node, inner.body, nodes, results)
     return True
 
 
@@ -77,7 +81,8 @@ def wrap_match(
         call.bar(Barrier.OWN_PORTS)
 
     function = new_function(call, call.operands)
-    copies = {node: _copy(node, function) for node in nodes}
+    # Named by their ops alone, which makes the functions of equal matches equal.
+    copies = {n: copy_of(n, function, INSIDE + n.schema.name.rpartition(":")[2]) for n in nodes}
 
     def inner(value: Value) -> Value:
         if value.node in copies:
@@ -98,22 +103,6 @@ def _with_ports(schema: OpSchema, input_count: int, output_names: Iterable[str])
     # In the op's own domain, a runtime would use its kernel, and read these ports as the op's.
     domain = f"fusedsl.{schema.domain}" if schema.domain else ""
     return OpSchema(schema.name, inputs, outputs, schema.attributes, declared=True, domain=domain)
-
-
-def _copy(node: Node, function: Body) -> Node:
-    """Named by its op alone, which makes the functions of equal matches equal."""
-    name = INSIDE + node.schema.name.rpartition(":")[2]
-    if not isinstance(node, BuiltNode):
-        original = Node(function, name, node.schema, node.origin)
-        original.stated_count = node.stated_count
-        return original
-    copy = BuiltNode(
-        function, name, node.schema, (), node.attributes, None if node.block else node.elements
-    )
-    copy.state_results([value.stated for value in node.outputs])
-    copy.block = node.block
-    copy.operand_dtype, copy.implementation = node.operand_dtype, node.implementation
-    return copy
 
 
 def _implement(

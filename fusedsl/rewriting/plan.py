@@ -13,6 +13,7 @@ from fusedsl.matching.refusals import Code, Obstacle
 from fusedsl.rewriting import contexts, functions
 from fusedsl.rewriting.builder import Builder
 from fusedsl.rewriting.folding import fold
+from fusedsl.rewriting.loops import hoisted
 from fusedsl.rewriting.region import Region, outside_use
 from fusedsl.rewriting.sharing import known_answer
 
@@ -47,9 +48,10 @@ def make_plan(match: Match, region: Region, snapshot: Snapshot, *, runnable: boo
     if flow:
         contexts.check_frames(match, region, flow)
     old = list(match.outputs.values())
-    builder = Builder(
-        snapshot.body, match.bindings, f"{old[0].node.name}/", may_read_model_inputs=not flow
-    )
+    prefix = f"{old[0].node.name}/"
+    match, moved = hoisted(match, prefix) if match.loops else (match, [])
+    builder = Builder(snapshot.body, match.bindings, prefix, may_read_model_inputs=not flow)
+    builder.nodes += moved
     new = _build(builder, match)
     for was, now in zip(old, new, strict=True):
         if was.dtype and now.dtype and was.dtype != now.dtype:

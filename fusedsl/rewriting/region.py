@@ -10,6 +10,7 @@ from fusedsl.ir.knowledge import Permuted
 from fusedsl.ir.schema import FLOW_ROLES, Role
 from fusedsl.matching.match import Match
 from fusedsl.matching.refusals import Code, Obstacle
+from fusedsl.rewriting.loops import check_whole, waits_without_loops
 from fusedsl.rewriting.plumbing import plumbing_of
 from fusedsl.rewriting.sharing import Sharing, known_answer, shape_arithmetic
 
@@ -47,6 +48,8 @@ class Region:
 def region_of(match: Match, snapshot: Snapshot) -> Region:
     """Raises an Obstacle if something outside needs a value that cannot stay."""
     flow, inside = snapshot.flow, dict(match.operations)
+    for held in match.loops:
+        check_whole(held, match, snapshot)
     has_flow = flow is not None and any(node.schema.role in FLOW_ROLES for node in inside)
     if flow and has_flow:
         inside.update(plumbing_of(match, flow))
@@ -59,18 +62,24 @@ def region_of(match: Match, snapshot: Snapshot) -> Region:
     )
     control_inputs: list[Node] = []
     awaited: list[Node] = []
-    if snapshot.has_control_edges or (match.leeway.helpers and not snapshot.body.names_values):
+    if (
+        snapshot.has_control_edges
+        or match.loops
+        or (match.leeway.helpers and not snapshot.body.names_values)
+    ):
         waits = _control_inputs(match, [*removed, *shared], snapshot)
+        waits = waits_without_loops(waits, match, snapshot) if match.loops else waits
         control_inputs = sorted(waits.difference(removed), key=_name)
         awaited = sorted((node for node in removed if _is_awaited(node, removed)), key=_name)
+    in_loops = (node for held in match.loops for node in held.matched)
     return Region(
         removed=removed,
         shared=shared,
         answered=answered,
         control_inputs=tuple(control_inputs),
         awaited=tuple(awaited),
-        device=_device(match, [node for node in removed if node not in answered]),
-        has_loose_ends=has_flow or bool(answered),
+        device=_device(match, [*(node for node in removed if node not in answered), *in_loops]),
+        has_loose_ends=has_flow or bool(answered or match.loops),
     )
 
 
@@ -88,6 +97,7 @@ def _settle_outside_uses(
     """The matched nodes that stay, and the readers of shapes that are answered."""
     outputs = set(match.outputs.values())
     sharing = Sharing(match)
+    in_frames = {node for held in match.loops for node in held.loop.frame}
     needed: list[Node] = []
     answered: dict[Node, None] = {}
     for node in sorted(inside, key=_name):
@@ -95,7 +105,8 @@ def _settle_outside_uses(
             needed.append(node)
         if node.is_transparent and node.result.source.node in inside:
             continue  # its uses are among those of its source
-        for use in _outside_uses(node, inside, outputs, snapshot, node in match.operations):
+        can_be_fetched = node in match.operations and node not in in_frames
+        for use in _outside_uses(node, inside, outputs, snapshot, can_be_fetched):
             # A transposition may stay, but is too dear to keep for its shape alone.
             is_dear = not sharing.allows(node) or isinstance(node.result.effect, Permuted)
             if is_dear and use.reader and known_answer(use.reader) is not None:
@@ -110,12 +121,16 @@ def _settle_outside_uses(
 
 
 def _outside_uses(
-    node: Node, inside: Collection[Node], outputs: set[Value], snapshot: Snapshot, is_matched: bool
+    node: Node,
+    inside: Collection[Node],
+    outputs: set[Value],
+    snapshot: Snapshot,
+    can_be_fetched: bool,
 ) -> Iterator[Use]:
     for value in node.results:
         if value not in outputs and (value.readers or value.is_output):
             yield from (use for use in snapshot.uses[value] if use.reader not in inside)
-    if is_matched and node.is_sink and not any(value.is_output for value in node.results):
+    if can_be_fetched and node.is_sink and not any(value.is_output for value in node.results):
         unread = map(node.output, range(node.result_count))
         yield from (Use(value, None) for value in unread if value not in outputs)
 

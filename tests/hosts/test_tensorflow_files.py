@@ -144,7 +144,8 @@ def test_functions_keep_their_returns_and_control_outputs():
         graphs.run(result.model, feeds, ["out:0"]), graphs.run(graph, feeds, ["out:0"])
     )
 
-    function.ret[next(iter(function.ret))] = "gate:y:0"
+    function.signature.output_arg.add(name="second", type=tf.float32.as_datatype_enum)
+    function.ret["second"] = "gate:y:0"
     assert [skip.code for skip in fusedsl.apply(shipped(), graph).skipped] == ["model-output"]
 
 

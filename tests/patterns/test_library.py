@@ -22,7 +22,12 @@ COUNTS = {
     "zoo/keras3_transformer_tf2": TRANSFORMER,
     "zoo/style_tf1_15": {"InstanceNorm": 16},
     "zoo/ssd_tf1_15": {"DecodeBboxV2": 1},
-    "zoo/faster_rcnn_tf1_15": {"DecodeBboxV2": 2, "NormalizeBBox": 1, "KeepRatioResizeBilinear": 1},
+    "zoo/faster_rcnn_tf1_15": {
+        "DecodeBboxV2": 2,
+        "NormalizeBBox": 1,
+        "ToAbsoluteBBox": 1,
+        "KeepRatioResizeBilinear": 1,
+    },
     "zoo/box_ops_tf1_15": {"ToAbsoluteBBox": 1, "NormalizeBBox": 1},
     "zoo/static_rnn_basiclstm_tf1_15": {"BasicLSTMCell": 5},
     "zoo/dynamic_rnn_basiclstm_tf1_5": {"DynamicRNN": 1},

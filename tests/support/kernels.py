@@ -193,18 +193,21 @@ def DynamicGRUV2(
     init_h,
     *,
     gate_order,
+    reset_after,
     **rest,
 ):
-    assert rest == PLAIN | {"reset_after": False} and bias_hidden is None
+    def gates(t, weight, bias):
+        assert bias is None or bias.shape == weight.shape[1:]
+        total = t @ weight + (0 if bias is None else bias)
+        return dict(zip(gate_order, np.split(total, 3, axis=1), strict=True))
+
+    assert rest == PLAIN
     h, steps = init_h, []
-    hidden = dict(zip(gate_order, np.split(weight_hidden, 3, axis=1), strict=True))
     for t, xt in enumerate(x):
-        given = dict(
-            zip(gate_order, np.split(xt @ weight_input + bias_input, 3, axis=1), strict=True)
-        )
-        z, r = (sigmoid(given[gate] + h @ hidden[gate]) for gate in "zr")
-        new = np.tanh(given["h"] + (r * h) @ hidden["h"])
-        live, hidden_new = running(t, x, seq_length), h @ hidden["h"]
+        given, hidden = gates(xt, weight_input, bias_input), gates(h, weight_hidden, bias_hidden)
+        z, r = (sigmoid(given[gate] + hidden[gate]) for gate in "zr")
+        recalled = r * hidden["h"] if reset_after else gates(r * h, weight_hidden, bias_hidden)["h"]
+        new, live = np.tanh(given["h"] + recalled), running(t, x, seq_length)
         h = np.where(live, z * h + (1 - z) * new, h)
-        steps.append([h * live, h, z, r, new, hidden_new])
+        steps.append([h * live, h, z, r, new, hidden["h"]])
     return tuple(np.stack(steps, axis=1))

@@ -39,9 +39,13 @@ def of_constant(node: Node) -> Known:
     return Known(shape, None if elements is None else tuple(elements))
 
 
+def _reduces_nothing(effect: Reduced) -> bool:
+    return not effect.axes and effect.function in ("max", "min")
+
+
 def of_result(value: Value, known: Known, operands: Sequence[Known]) -> tuple[Any, ...] | None:
     effect, shape = known.effect, known.shape
-    if type(effect) is Reshaped:
+    if type(effect) is Reshaped or (isinstance(effect, Reduced) and _reduces_nothing(effect)):
         return operands[0].values
     if type(effect) in (Reduced, Multiplied, Taken):
         return None

@@ -64,6 +64,7 @@ def onnx_dialect(opset: int = 0) -> Dialect:
         reciprocal_op="Reciprocal",
         power_op="Pow",
         phrases=OnnxPhrases(opset),
+        loop_ops=frozenset(["Loop", "Scan", "SequenceMap"]),
         has_domains=True,
         opset=opset,
     )

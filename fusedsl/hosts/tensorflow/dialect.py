@@ -1,11 +1,15 @@
 """The `tensorflow` dialect."""
 
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 from fusedsl.hosts.optable import OpTable
+from fusedsl.hosts.tensorflow.loops import TensorFlowLoops
 from fusedsl.hosts.tensorflow.phrases import TensorFlowPhrases
 from fusedsl.ir.dialect import Dialect
+from fusedsl.ir.loops import LOOP_OPS
+from fusedsl.ir.schema import OpSchema
 
 _CHEAP_OPS = "BroadcastTo Cast ExpandDims Reshape Snapshot Squeeze StopGradient Transpose"
 _LAYOUT_OPS = "AddN BroadcastTo ConcatV2 ExpandDims Pack Reshape Snapshot Squeeze Tile Transpose"
@@ -15,10 +19,14 @@ _SLICING_OPS = "Gather GatherV2 Slice Split SplitV StridedSlice Unpack"
 @cache
 def tensorflow_dialect() -> Dialect:
     table = OpTable(Path(__file__).with_name("ops.tsv"))
+
+    def revisions(op: str) -> Sequence[OpSchema]:
+        return [LOOP_OPS[op]] if op in LOOP_OPS else table.revisions(op)
+
     return Dialect(
         name="tensorflow",
-        schema=lambda op: next(iter(table.revisions(op)), None),
-        revisions=table.revisions,
+        schema=lambda op: next(iter(revisions(op)), None),
+        revisions=revisions,
         op_names=table.names,
         operators={
             "+": ("AddV2", "Add", "AddN"),
@@ -40,4 +48,6 @@ def tensorflow_dialect() -> Dialect:
         reciprocal_op="Reciprocal",
         power_op="Pow",
         phrases=TensorFlowPhrases(),
+        loop_ops=frozenset(["While", "StatelessWhile"]),
+        loops=TensorFlowLoops(),
     )

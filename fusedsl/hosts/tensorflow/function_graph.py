@@ -22,6 +22,8 @@ class FunctionGraph(NodeGraph):
         """Nodes of which one reference names a whole list of results."""
         self._variables: dict[Value, Shape | None] = {}
         self._control_returns = dict(function.control_ret)
+        places = {each.name: place for place, each in enumerate(function.signature.output_arg)}
+        self._result_keys = sorted(function.ret, key=lambda key: (places.get(key, -1), key))
         super().__init__(function.signature.name, function.node_def, declared, version)
 
     def _read_parameters(self) -> list[Node]:
@@ -45,7 +47,7 @@ class FunctionGraph(NodeGraph):
         return [value.node for value in self.body.parameters]
 
     def _finish_reading(self, nodes: list[Node]) -> None:
-        for key in sorted(self.function.ret):
+        for key in self._result_keys:
             self.body.add_result(self._value(self.function.ret[key], "the function's result"))
         for node in nodes if self._whole_lists else ():
             if not self._whole_lists.isdisjoint([node, *(value.node for value in node.operands)]):
@@ -94,7 +96,7 @@ class FunctionGraph(NodeGraph):
 
     def write(self, library: Library) -> None:
         super().write(library)
-        for key, value in zip(sorted(self.function.ret), self.body.results, strict=True):
+        for key, value in zip(self._result_keys, self.body.results, strict=True):
             if isinstance(value.node, BuiltNode):
                 self.function.ret[key] = self.reference(value)
         self.function.control_ret.update(self._control_returns)

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from fusedsl.analysis.calls import called_by
 from fusedsl.errors import FuseError, plural
 from fusedsl.hosts.tensorflow import metagraph, reading
+from fusedsl.hosts.tensorflow.calls import link_calls, remove_uncalled
 from fusedsl.hosts.tensorflow.function_graph import FunctionGraph
 from fusedsl.hosts.tensorflow.graph import NodeGraph
 from fusedsl.hosts.tensorflow.nodes import Library, is_ours
@@ -51,6 +53,15 @@ class TensorFlowProgram:
                 graph.write(library)
             if part.meta is not None:
                 metagraph.update_contexts(part.meta, part.main.edits)
+            self._remove_uncalled(part)
+
+    def _remove_uncalled(self, part: Part) -> None:
+        callers = (node for graph in part.graphs for node in graph.body.callees)
+        suspects = called_by(n for n in callers if n.body.nodes.get(n.name) is not n)
+        if suspects:
+            names = remove_uncalled(part.graph_def, part.meta, {b.label or "" for b in suspects})
+            gone = {body for body in suspects if body.label in names}
+            self.bodies = [body for body in self.bodies if body not in gone]
 
 
 def _output(node: Node, port: int, text: str) -> Value:
@@ -71,6 +82,7 @@ def _read_part(meta: Any, graph_def: Any, declared: Mapping[str, OpSchema]) -> P
     ]
     fed = set() if meta is None else metagraph.fed_nodes(meta)
     main = NodeGraph(None, graph_def.node, declared, version, fed)
+    link_calls(main.body, [function.body for function in functions])
     for name, port in [] if meta is None else metagraph.named_tensors(meta):
         if name in main.body.nodes:
             main.body.add_result(main.body.nodes[name].output(port))

@@ -22,6 +22,8 @@ from fusedsl.analysis.inference.transfer import (
     shape_of,
     vector,
 )
+from fusedsl.ir import loops
+from fusedsl.ir.graph import Node
 from fusedsl.ir.knowledge import (
     NOTHING,
     Elementwise,
@@ -450,8 +452,7 @@ def _array(call: Call) -> list[Known]:
 def _write(call: Call) -> Known:
     shape = call.inputs[2].shape
     element = shape and shape[1:] if call.node.op == "TensorArrayScatterV3" else shape
-    element = element and tuple(size if _is_invariant(size) else None for size in element)
-    return either(call.inputs[3]._replace(shape=()), Known((), element=element))
+    return either(call.inputs[3]._replace(shape=()), Known((), element=_of_every_step(element)))
 
 
 def _is_invariant(size: Any) -> bool:
@@ -477,3 +478,66 @@ def _stack(call: Call) -> Known:
 @TABLE.of("TensorArraySizeV3")
 def _array_size(call: Call) -> Known:
     return SCALAR
+
+
+@TABLE.of("TensorListFromTensor")
+def _list(call: Call) -> Known:
+    return SCALAR
+
+
+@TABLE.of("TensorListReserve")
+def _empty_list(call: Call) -> Known:
+    """Of a list, `element` is its length alone."""
+    return Known((), element=_of_every_step(call.inputs[1].values))
+
+
+@TABLE.of("TensorListSetItem")
+def _list_write(call: Call) -> Known:
+    return Known((), element=call.inputs[0].element) if _keeps_length(call.node) else SCALAR
+
+
+def _keeps_length(node: Node) -> bool:
+    return node.op == "TensorListSetItem" and not node.attribute("resize_if_index_out_of_bounds")
+
+
+@TABLE.of("TensorListStack")
+def _list_stack(call: Call) -> Known:
+    count, element = call.attribute("num_elements"), call.inputs[1]
+    if count < 0:
+        length = call.inputs[0].element
+        count = length[0] if type(length) is tuple else None
+    if element.shape == ():  # a -1, for any rank
+        return NOTHING
+    sizes = (count, *elements(element))
+    return Known(
+        tuple(size if size is not None and is_at_most(0, size) else None for size in sizes)
+    )
+
+
+@TABLE.of("While StatelessWhile")
+def _while(call: Call) -> list[Known]:
+    """Its `output_shapes` hold for every step."""
+    shapes = call.attribute("output_shapes")
+    results = [Known(s and tuple(None if size < 0 else size for size in s)) for s in shapes]
+    for step in call.node.body.callees.get(call.node, ())[1:]:
+        for port, (current, following) in enumerate(
+            zip(step.parameters, step.results, strict=True)
+        ):
+            write = following.source.node
+            if _keeps_length(write) and write.operands[0].source is current:
+                results[port] = Known((), element=call.inputs[port].element)
+    return results
+
+
+# The ops in which rules see a loop
+
+TABLE[loops.INDEX.name] = lambda call: SCALAR
+TABLE[loops.ROW.name] = lambda call: Known(shape_of(call.inputs[1])[1:])
+TABLE[loops.STATE.name] = lambda call: reduce(either, call.inputs[1:], call.inputs[1])
+TABLE[loops.NEXT.name] = transfer.same
+TABLE[loops.LAST.name] = lambda call: Known(_of_every_step(call.inputs[1].shape))
+TABLE[loops.STACK.name] = lambda call: Known((None, *_of_every_step(shape_of(call.inputs[1]))))
+
+
+def _of_every_step(shape: Sizes | None) -> Any:
+    return shape and tuple(size if _is_invariant(size) else None for size in shape)

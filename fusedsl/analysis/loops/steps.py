@@ -1,0 +1,69 @@
+"""How many steps a loop takes."""
+
+from collections.abc import Iterator
+
+from fusedsl.analysis.loops import counts
+from fusedsl.analysis.loops.view import Loop, not_a_counter
+from fusedsl.analysis.loops.wiring import Defect
+from fusedsl.ir.graph import Value
+from fusedsl.ir.order import postorder
+
+
+def count_steps(loop: Loop) -> None:
+    """Set the loop's `measures` and `limit`. Raises a Defect unless it counts up to a bound."""
+    bounds = list(dict.fromkeys(_bounds(loop)))
+    lengths = (b for b in bounds for row in loop.rows if counts.is_length_of(b, row.operands[1]))
+    steps = next(lengths, None)
+    if steps is None and loop.rows:
+        bound, sequence = _least(bounds), loop.rows[0].operands[1]
+        rows = sequence.sizes[0] if sequence.sizes else None
+        told = f"{rows} rows" if type(rows) is int else "a number of rows that may differ"
+        reason = f"the loop stops at {describe(bound)}, and {sequence.label} has {told}"
+        raise Defect(bound.source.node, reason)
+    if steps is None:
+        steps = loop.limit = _least(bounds)
+    loop.measures = [row for row in loop.rows if counts.is_length_of(steps, row.operands[1])]
+    for bound in bounds:
+        if any(counts.is_at_least(bound, each) for each in (steps, loop.limit) if each):
+            continue
+        if loop.limit:
+            reason = f"the loop stops at {describe(loop.limit)}, and also at {describe(bound)}"
+            raise Defect(bound.source.node, reason)
+        loop.limit = bound
+    loop.index.inputs = (loop.limit,) if loop.limit else ()
+    for filling in loop.fillings:
+        if not counts.are_same_count(filling.size, steps):
+            reason = f"a list has room for {describe(filling.size)} values"
+            reason += f", and the loop stops at {describe(steps)}"
+            raise Defect(filling.size.source.node, reason)
+
+
+def describe(bound: Value) -> str:
+    count = counts.count_in(bound)
+    return bound.source.node.name + (f" = {count}" if type(count) is int else "")
+
+
+def _least(bounds: list[Value]) -> Value:
+    lowest = (b for b in bounds if all(counts.is_at_least(other, b) for other in bounds))
+    return next(lowest, bounds[0])
+
+
+def _bounds(loop: Loop) -> Iterator[Value]:
+    """The loop runs while its index is below all of these."""
+    assert loop.condition is not None
+    for test in _leaves(loop.condition, "logical_and"):
+        pair = counts.operands_of(test, "less") or counts.operands_of(test, "greater")[::-1]
+        if len(pair) != 2 or pair[1].node in loop.varying or pair[1].sizes != ():
+            reason = f"the loop goes on for as long as {test.node.label} says"
+            raise Defect(
+                test.node, f"{reason}, which does not hold a counter against a fixed bound"
+            )
+        if pair[0] is not loop.index.result:
+            raise not_a_counter(pair[0], test.node)
+        is_length = any(counts.is_length_of(pair[1], row.operands[1]) for row in loop.rows)
+        yield from [pair[1]] if is_length else _leaves(pair[1], "minimum")
+
+
+def _leaves(value: Value, function: str) -> list[Value]:
+    found = postorder([value], lambda each: counts.operands_of(each, function))
+    return [each for each in found if not counts.operands_of(each, function)]

@@ -1,0 +1,199 @@
+"""A loop as rules see it: copies of its nodes, wired straight to what they read outside.
+
+Counters become the loop's index, lists become rows and stacks, and what only passes a value on is
+left out. No body lists the copies, and no value outside knows of them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from fusedsl.analysis.loops.counts import count_in
+from fusedsl.analysis.loops.wiring import Defect, Variable, Wiring
+from fusedsl.analysis.virtual import VirtualNode
+from fusedsl.ir import loops
+from fusedsl.ir.facts import Facts
+from fusedsl.ir.graph import BuiltNode, Node, Value, copy_of
+from fusedsl.ir.loops import Filling, LoopForms
+from fusedsl.ir.schema import FLOW_ROLES, OpSchema, Role
+
+
+@dataclass(eq=False, slots=True)
+class Loop:
+    head: Node
+    """The real node that stands for it: the op itself, or the condition of a frame."""
+    index: BuiltNode
+    real_nodes: list[Node] = field(default_factory=list)
+    """Those that go with it in the body around it."""
+    frame: list[Node] = field(default_factory=list)
+    """Those of them that cannot be fetched, as they are inside it."""
+    inner: dict[Node, None] = field(default_factory=dict)
+    """The nodes of the view."""
+    varying: set[Node] = field(default_factory=set)
+    """Those of them that may differ from step to step."""
+    effects: list[Node] = field(default_factory=list)
+    """Those that may do more than give a value."""
+    rows: list[Node] = field(default_factory=list)
+    fillings: list[Filling] = field(default_factory=list)
+    results: dict[Value, Value] = field(default_factory=dict)
+    """For each real value that the loop gives, how the view spells it."""
+    condition: Value | None = None
+    measures: list[Node] = field(default_factory=list)
+    """The rows whose tensors are proved to have one for each step."""
+    limit: Value | None = None
+    """What may end the loop before its rows do. Without rows, its number of steps."""
+    defect: Defect | None = None
+
+
+def empty_view(head: Node) -> Loop:
+    index = BuiltNode(head.body, head.name, loops.INDEX)
+    index.state_results([Facts("int32", ())])
+    return Loop(head, index, [head], inner={index: None}, varying={index})
+
+
+class Viewer:
+    """Fills in the view of one loop."""
+
+    def __init__(self, loop: Loop, wiring: Wiring, forms: LoopForms) -> None:
+        self._loop, self._wiring, self._forms = loop, wiring, forms
+        self._seen: dict[Value, Value] = dict(wiring.entered)
+        """What the view has in place of each value in the loop."""
+        self._copies: dict[Node, Node] = {}
+        self._reads: dict[Value, Node] = {}
+        self._scope = "" if wiring.condition.node.body is loop.head.body else loop.head.path
+
+    def fill(self) -> None:
+        loop, wiring = self._loop, self._wiring
+        loop.real_nodes = [*wiring.nodes, *wiring.gates]
+        loop.frame = (
+            [] if self._scope else [n for n in wiring.nodes if n.schema.role is not Role.EXIT]
+        )
+        currents = {variable: self._current(variable) for variable in wiring.variables}
+        self._seen.update({value: currents[each] for value, each in wiring.currents.items()})
+        for node in wiring.work:
+            if not node.is_transparent:
+                self._copy(node)
+        states = {
+            v: state.node for v, state in currents.items() if state.node.op == loops.STATE.name
+        }
+        for variable, state in states.items():
+            back_edge = self._add(loops.NEXT, variable.next.node.name, self._value(variable.next))
+            state.inputs = (*state.inputs, back_edge.result)
+        # Only now that every cycle is closed may the view be asked for facts.
+        for variable, state in states.items():
+            self._results(variable, state)
+        loop.condition = self._value(wiring.condition)
+        for node in loop.inner:
+            for value in node.operands:
+                if value.node in loop.inner:
+                    value.readers[node] = None
+
+    def _value(self, value: Value) -> Value:
+        value = value.source
+        if value.node in self._copies:
+            return self._copies[value.node].output(value.port)
+        if value not in self._seen:
+            raise Defect(value.node, f"{value.label} is read where the loop has no such value")
+        return self._seen[value]
+
+    def _current(self, variable: Variable) -> Value:
+        if self._wiring.currents.get(variable.next.source) is variable:
+            return variable.first
+        if self._counts_steps(variable):
+            return self._loop.index.result
+        return self._add(loops.STATE, variable.name, self._loop.index.result, variable.first).result
+
+    def _counts_steps(self, variable: Variable) -> bool:
+        step = variable.next.source.node
+        if step.op not in step.body.dialect.operators["+"] or variable.first.dtype != "int32":
+            return False
+        terms = [value.source for value in step.operands]
+        others = [value for value in terms if self._wiring.currents.get(value) is not variable]
+        if len(terms) != 2 or len(others) != 1 or not step.is_pure:
+            return False
+        return count_in(variable.first) == 0 and count_in(self._outside(others[0])) == 1
+
+    def _outside(self, value: Value) -> Value:
+        """What is passed through a function unchanged is only known outside it."""
+        variable = self._wiring.currents.get(value)
+        is_passed = variable and self._wiring.currents.get(variable.next.source) is variable
+        return variable.first if variable and is_passed else value
+
+    def _copy(self, node: Node) -> None:
+        loop = self._loop
+        copy = copy_of(node, loop.head.body, node.name)
+        copy.inputs = tuple(value and self._value(value) for value in node.inputs)
+        copy.scope, copy.device = self._scope, node.device
+        if node.barrier:
+            copy.bar(node.barrier)
+        varies = any(value.node in loop.varying for value in copy.operands)
+        if reading := self._forms.reading(copy, loop.index.result):
+            copy = self._add(loops.ROW, node.name, loop.index.result, reading.sequence)
+            loop.rows.append(copy)
+            loop.real_nodes += (each for each in reading.nodes if each not in loop.inner)
+            self._expect_index(node, reading.index)
+        elif self._forms.reads_variable(copy) and not varies:
+            # A write in the loop would be an effect that no rule matches, so all reads agree.
+            copy = self._reads.setdefault(copy.operands[0].source, copy)
+        elif not copy.is_pure:
+            loop.varying.add(copy)
+            loop.effects.append(copy)
+        elif varies or copy.schema.role in FLOW_ROLES:
+            loop.varying.add(copy)
+        self._copies[node] = copy
+        loop.inner[copy] = None
+
+    def _results(self, variable: Variable, state: Node) -> None:
+        loop, following = self._loop, state.operands[-1].node.operands[0]
+        filling = self._forms.filling(variable.first, state.result, following, variable.finals)
+        if filling is None:
+            self._give(loops.LAST, variable.finals, state.result)
+            return
+        keeps_last = (count_in(filling.size), count_in(filling.index)) == (1, 0)
+        self._give(loops.STACK_LAST if keeps_last else loops.STACK, filling.stacks, filling.value)
+        loop.real_nodes += filling.nodes
+        loop.effects = [node for node in loop.effects if node is not following.node]
+        if not keeps_last:
+            loop.fillings.append(filling)
+            self._expect_index(following.node, filling.index)
+
+    def _give(self, schema: OpSchema, values: Sequence[Value], operand: Value) -> None:
+        loop = self._loop
+        for value in values:
+            if not (value.readers or value.is_output or value.node.is_sink):
+                continue
+            node = VirtualNode(
+                loop.head.body, value.node.name, schema, (loop.index.result, operand)
+            )
+            node.covers, node.stands_for = (value.node,), value
+            node.state_results([Facts(value.dtype)])
+            node.result.original = value.original
+            loop.results[value] = node.result
+
+    def _expect_index(self, node: Node, index: Value) -> None:
+        if index is not self._loop.index.result and self._loop.defect is None:
+            self._loop.defect = not_a_counter(index, node)
+
+    def _add(self, schema: OpSchema, name: str, *inputs: Value) -> Node:
+        node = BuiltNode(self._loop.head.body, name, schema, inputs)
+        node.scope = self._scope
+        node.state_results([Facts(inputs[-1].dtype)])
+        self._loop.inner[node] = None
+        self._loop.varying.add(node)
+        return node
+
+
+def not_a_counter(value: Value, reader: Node) -> Defect:
+    """For a value of the view that `reader` needs to be the number of the step."""
+    node, wanted = value.node, f"{reader.label} needs a counter that starts at 0 and goes up by 1"
+    if node.op != loops.STATE.name:
+        return Defect(node, f"{wanted}, and reads {node.label}")
+    first = node.operands[1]
+    if (
+        first.dtype != "int32"
+        or not first.source.node.is_constant
+        or first.source.node.elements != (0,)
+    ):
+        return Defect(
+            first.source.node, f"{wanted}, and {node.name} starts at {first.source.node.name}"
+        )
+    return Defect(reader, f"{wanted}, and {node.name} does not")

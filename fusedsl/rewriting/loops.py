@@ -1,0 +1,104 @@
+"""Taking a loop whole: that nothing in it is lost, and moving out of it what the new nodes need."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fusedsl.analysis.loops.steps import describe
+from fusedsl.analysis.snapshot import Snapshot
+from fusedsl.ir import loops
+from fusedsl.ir.graph import BuiltNode, Node, Value
+from fusedsl.ir.order import postorder
+from fusedsl.ir.schema import Role, is_private
+from fusedsl.language.terms import Variable
+from fusedsl.matching.formulas import Bindings
+from fusedsl.matching.loops import HeldLoop
+from fusedsl.matching.match import Match
+from fusedsl.matching.refusals import Code, Obstacle
+
+
+def check_whole(held: HeldLoop, match: Match, snapshot: Snapshot) -> None:
+    """The rule accounts for the loop's steps, effects and results. What else it computes is unused."""
+    loop, matched = held.loop, held.matched
+    if loop.defect:
+        raise Obstacle(Code.LOOP, loop.defect.reason, loop.defect.node)
+    if loop.limit and not held.has_limit:
+        reason = f"the loop may stop early, at {describe(loop.limit)}"
+        raise Obstacle(Code.LOOP, reason, loop.limit.source.node)
+    if loop.measures and matched.isdisjoint(loop.measures):
+        row = loop.measures[0]
+        reason = f"the loop has a step for each row of {row.operands[1].label}"
+        raise Obstacle(Code.LOOP, f"{reason}, and the match leaves out {row.name}", row)
+    for node in (*loop.effects, *_other_branches(held)):
+        if node not in matched:
+            reason = f"the match holds only part of a loop: {node.label} is left out"
+            raise Obstacle(Code.LOOP, reason, node)
+    for real, spelt in loop.results.items():
+        uses = (use for use in snapshot.uses[real] if use.reader not in match.operations)
+        if real not in match.outputs.values() and (use := next(uses, None)):
+            source = _made_by(spelt)
+            reader = f"{use.reader.label} reads" if use.reader else "is an output of the model"
+            reason = f"the loop also gives {real.label}, from {source.label}, which {reader}"
+            raise Obstacle(Code.READ_OUTSIDE if use.reader else Code.MODEL_OUTPUT, reason, source)
+
+
+def _other_branches(held: HeldLoop) -> Iterator[Node]:
+    """A branch can stop a step through a control edge, which the view does not show."""
+    switches = [node for node in held.loop.inner if node.schema.role is Role.SWITCH]
+    tested = {value for node in switches if node in held.matched for value in node.operands[1:]}
+    return (node for node in switches if not tested.issuperset(node.operands[1:]))
+
+
+def _made_by(result: Value) -> Node:
+    node = result.node.operands[1].node
+    return node.operands[-1].node.operands[0].node if node.op == loops.STATE.name else node
+
+
+def waits_without_loops(waits: set[Node], match: Match, snapshot: Snapshot) -> set[Node]:
+    """What to wait for once the matched loops are gone.
+
+    A lowered loop waits for all that it reads. What only the loop needs must still be computed just
+    where that does something else too.
+    """
+    operands = [v for held in match.loops for node in held.loop.real_nodes for v in node.operands]
+    unused = {v.source.node for v in operands} - {value.source.node for value in match.inputs}
+    has_effects = snapshot.controls.has_effects
+    effects = (n for n in unused if n not in match.operations and n.inputs and has_effects(n))
+    plain = {value.node for value in operands if not has_effects(value.node)}
+    return (waits - plain).union(effects)
+
+
+def hoisted(match: Match, prefix: str) -> tuple[Match, list[BuiltNode]]:
+    """The match with new nodes in front of the loop for the inputs that are computed in it."""
+    inner = match.snapshot.loops.around
+    tensors = dict(match.bindings.tensors)
+    inputs = {t: v for t, v in tensors.items() if type(t) is Variable and t in match.rule.inputs}
+    ends = (value.node for value in inputs.values() if value.node in inner)
+    copies: dict[Node, BuiltNode] = {}
+
+    def outside(value: Value) -> Value:
+        return copies[value.node].output(value.port) if value.node in copies else value
+
+    for node in postorder(ends, lambda n: (v.node for v in n.operands if v.node in inner)):
+        copies[node] = _rebuilt(node, prefix)
+        copies[node].inputs = tuple(value and outside(value) for value in node.inputs)
+    tensors.update({term: outside(value) for term, value in inputs.items()})
+    return replace(match, bindings=Bindings(match.bindings.values, tensors)), list(copies.values())
+
+
+def _rebuilt(node: Node, prefix: str) -> BuiltNode:
+    name = prefix + node.name.rpartition("/")[2]
+    if node.is_constant:
+        block = node.packed
+        copy = BuiltNode(node.body, name, node.schema, elements=None if block else node.elements)
+        copy.block, is_whole = block, bool(block) or node.elements is not None
+    else:
+        attributes = {key: node.attributes[key] for key in node.attributes if not is_private(key)}
+        copy = BuiltNode(node.body, name, node.schema, (), attributes)
+        is_whole = all(
+            key in node.schema.attributes and not isinstance(value, bytes)
+            for key, value in attributes.items()
+        )
+    if not is_whole:
+        raise Obstacle(Code.LOOP, f"{node.label} cannot be moved out of its loop", node)
+    copy.state_results([node.output(port).facts for port in range(node.result_count)])
+    return copy
