@@ -3,12 +3,11 @@
 from collections import Counter
 
 import pytest
-import tensorflow as tf
-from tensorflow.python.grappler import tf_optimizer
 
 import fusedsl
 from tests.models import export
 from tests.support import graphs
+from tests.support.checks import optimised
 from tests.support.data import Sample, sample, shipped
 
 MODELS = [
@@ -19,19 +18,6 @@ MODELS = [
         for name in ("style", "ssd", "dynamic_rnn_gru", "bidirectional_rnn_lstm")
     ),
 ]
-
-
-def optimised(case, only):
-    with tf.Graph().as_default() as graph:
-        tf.import_graph_def(case.graph, name="")
-        meta = tf.compat.v1.train.export_meta_graph(graph=graph)
-    meta.collection_def["train_op"].node_list.value.extend(case.results)
-    config = tf.compat.v1.ConfigProto()
-    options = config.graph_options.rewrite_options
-    options.remapping = options.layout_optimizer = options.OFF
-    options.min_graph_nodes = -1
-    options.optimizers.extend(only)
-    return tf_optimizer.OptimizeGraph(config, meta)
 
 
 def check(case, only):

@@ -11,6 +11,7 @@ from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
 import fusedsl
 from tests.models import export
 from tests.support import graphs
+from tests.support.checks import assert_fuses
 from tests.support.data import MODELS, Sample, sample, sample_names, shipped
 
 TRANSFORMER = {"LayerNorm": 8, "Gelu": 2, "Swish": 1, "HardSwish": 1}
@@ -40,18 +41,6 @@ COUNTS = {
 }
 
 
-def check(case, counts):
-    bare = fusedsl.apply(shipped(), case.graph)
-    assert Counter(fusion.op for fusion in bare.fusions) == counts
-    assert fusedsl.apply(shipped(), bare.model).model == bare.model
-    runnable = fusedsl.apply(shipped(), case.graph, runnable=True).model
-    # As users run it: the optimiser inlines the calls, and aborts on a clash of names.
-    graphs.assert_close(graphs.run(runnable, case.feeds, case.results, optimise=True), case.results)
-    with_kernels = graphs.use_kernels(bare.model, runnable)
-    graphs.assert_close(graphs.run(with_kernels, case.feeds, case.results), case.results)
-    return bare
-
-
 def counts_in(case_name):
     op, count = case_name.split("_")[:2]
     return {} if op == "none" else {op: int(count)}
@@ -59,7 +48,7 @@ def counts_in(case_name):
 
 @pytest.mark.parametrize("name", COUNTS)
 def test_models(name):
-    result = check(sample(name), COUNTS[name])
+    result = assert_fuses(sample(name), COUNTS[name])
     left = {node.name for node in result.model.node}
     for fusion in result.fusions:
         for loop in {n.split("/while/")[0] for n in fusion.replaced if n.endswith("/LoopCond")}:
@@ -84,14 +73,14 @@ def test_counts_hold_without_tensorflow(name, monkeypatch):
 
 @pytest.mark.parametrize("name", [name for name in sample_names() if name.startswith("tf")])
 def test_exports_of_older_versions(name):
-    check(sample(name), counts_in(name.split("/")[1]))
+    assert_fuses(sample(name), counts_in(name.split("/")[1]))
 
 
 @pytest.mark.parametrize(
     ("name", "build"), list(export.cases()), ids=lambda value: str(value)[:50].split()[0]
 )
 def test_exports_of_the_installed_version(name, build):
-    result = check(Sample(*export.freeze(build)), counts_in(name))
+    result = assert_fuses(Sample(*export.freeze(build)), counts_in(name))
     assert result.fusions or {skip.code for skip in result.skipped} == {"guard"}
 
 

@@ -1,38 +1,14 @@
 """A one-step mutant of a matched region is refused, or its fusion computes the same."""
 
 import pytest
-import tensorflow as tf
 
 import fusedsl
 from tests.support import graphs
+from tests.support.checks import wrongly_fused
 from tests.support.data import shipped
 from tests.support.mutants import mutants, subject
 
 RULES = [rule.name for rule in shipped() if rule.dialect == "tensorflow"]
-
-
-def wrongly_fused(rules, graph, feeds, fusion):
-    """The mutants that fuse and then give other results, and how many were tried and fused."""
-    wrong, tried, fused = [], 0, 0
-    for mutant in mutants(graph, fusion.replaced):
-        tried += 1
-        if not fusedsl.find(rules, mutant.graph, outputs=fusion.outputs):
-            continue  # `apply` would spend most of the test's time on saying why
-        bare = fusedsl.apply(rules, mutant.graph, outputs=fusion.outputs)
-        try:
-            expected = graphs.run(mutant.graph, feeds, fusion.outputs)
-        except (ValueError, tf.errors.OpError):
-            continue  # the mutant is not a model at all
-        fused += 1
-        runnable = fusedsl.apply(rules, mutant.graph, outputs=fusion.outputs, runnable=True)
-        try:
-            actual = graphs.run(
-                graphs.use_kernels(bare.model, runnable.model), feeds, fusion.outputs
-            )
-            graphs.assert_close(actual, expected)
-        except (AssertionError, tf.errors.OpError):
-            wrong.append(mutant.what)
-    return wrong, tried, fused
 
 
 @pytest.mark.parametrize("rule", RULES)

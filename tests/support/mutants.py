@@ -67,16 +67,19 @@ def _without_backbone(graph, feeds, fusion, ends):
 
 
 def mutants(graph, region):
-    def changed(what, change, *names):
+    def changed(what, change, *names, function=None):
         copy = type(graph)()
         copy.CopyFrom(graph)
-        change(*(next(node for node in copy.node if node.name == name) for name in names))
+        copies = graphs.all_nodes(copy)
+        change(*(copies[function, name] for name in names))
         return Mutant(f"{', '.join(names)}: {what}", names, copy)
 
     nodes = [node for node in graph.node if node.name in region]
-    for node in nodes:
-        for what, change in _changes(node):
-            yield changed(what, change, node.name)
+    looped = {value.func.name for node in nodes for value in node.attr.values()} - {""}
+    for (function, name), node in graphs.all_nodes(graph).items():
+        if function in looped or (function is None and name in region):
+            for what, change in _changes(node):
+                yield changed(what, change, name, function=function)
     for a, b in combinations([node for node in nodes if node.op == "NextIteration"], 2):
         if a.attr["T"] == b.attr["T"]:
             yield changed("back edges swapped", _swap_first_inputs, a.name, b.name)

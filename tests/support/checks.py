@@ -1,0 +1,61 @@
+"""What the tests of several rule files ask of a fusion."""
+
+from collections import Counter
+
+import tensorflow as tf
+from tensorflow.python.grappler import tf_optimizer
+
+import fusedsl
+from tests.support import graphs
+from tests.support.data import shipped
+from tests.support.mutants import mutants
+
+
+def assert_fuses(case, counts):
+    """These counts, and the recorded results through the bodies and through the kernels."""
+    bare = fusedsl.apply(shipped(), case.graph)
+    assert Counter(fusion.op for fusion in bare.fusions) == counts
+    assert fusedsl.apply(shipped(), bare.model).model == bare.model
+    runnable = fusedsl.apply(shipped(), case.graph, runnable=True).model
+    # As users run it: the optimiser inlines the calls, and aborts on a clash of names.
+    graphs.assert_close(graphs.run(runnable, case.feeds, case.results, optimise=True), case.results)
+    with_kernels = graphs.use_kernels(bare.model, runnable)
+    graphs.assert_close(graphs.run(with_kernels, case.feeds, case.results), case.results)
+    return bare
+
+
+def optimised(case, only=()):
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(case.graph, name="")
+        meta = tf.compat.v1.train.export_meta_graph(graph=graph)
+    meta.collection_def["train_op"].node_list.value.extend(case.results)
+    config = tf.compat.v1.ConfigProto()
+    options = config.graph_options.rewrite_options
+    options.remapping = options.layout_optimizer = options.OFF
+    options.min_graph_nodes = -1
+    options.optimizers.extend(only)
+    return tf_optimizer.OptimizeGraph(config, meta)
+
+
+def wrongly_fused(rules, graph, feeds, fusion):
+    """The mutants that fuse and then give other results, and how many were tried and fused."""
+    wrong, tried, fused = [], 0, 0
+    for mutant in mutants(graph, fusion.replaced):
+        tried += 1
+        if not fusedsl.find(rules, mutant.graph, outputs=fusion.outputs):
+            continue  # `apply` would spend most of the test's time on saying why
+        bare = fusedsl.apply(rules, mutant.graph, outputs=fusion.outputs)
+        try:
+            expected = graphs.run(mutant.graph, feeds, fusion.outputs)
+        except (ValueError, tf.errors.OpError):
+            continue  # the mutant is not a model at all
+        fused += 1
+        runnable = fusedsl.apply(rules, mutant.graph, outputs=fusion.outputs, runnable=True)
+        try:
+            actual = graphs.run(
+                graphs.use_kernels(bare.model, runnable.model), feeds, fusion.outputs
+            )
+            graphs.assert_close(actual, expected)
+        except (AssertionError, tf.errors.OpError):
+            wrong.append(mutant.what)
+    return wrong, tried, fused
