@@ -21,7 +21,7 @@ from fusedsl.compiling.vertices import (
 from fusedsl.diagnosing.lookahead import Fault, Faulty
 from fusedsl.errors import plural
 from fusedsl.ir.graph import Barrier, Node, Value
-from fusedsl.ir.loops import LOOP_OPS
+from fusedsl.ir.loops import LOOP_OPS, ROW
 from fusedsl.ir.order import postorder
 from fusedsl.language.source import Span
 from fusedsl.language.terms import TENSOR, Term, Variable
@@ -88,7 +88,7 @@ def _fault(
         return _difference(kind, node, found, _wanted_value(vertex.term), span)
 
     ops = operation.term.ops
-    wanted_ops = " or ".join(ops)
+    wanted_ops = "the next row of a tensor" if ROW.name in ops else " or ".join(ops)
     if fault is Fault.LINK:
         odd = next(each for each in candidate.nodes if each.op not in ops)
         return _difference("op", odd, f"{odd.name} is {odd.op}", wanted_ops, span)

@@ -42,6 +42,8 @@ class Reading(NamedTuple):
     index: Any
     nodes: Sequence[Any] = ()
     """Those in front of the loop that turn the tensor into a list."""
+    odd_places: Any = None
+    """Where the rows are put in the list, unless that is sure to be all of them in order."""
 
 
 class Filling(NamedTuple):
@@ -54,6 +56,8 @@ class Filling(NamedTuple):
     """The tensors that are made of the list after the loop."""
     nodes: Sequence[Any]
     """Those outside the loop that make the list, and those tensors."""
+    odd_places: Any = None
+    """Where a stack takes its rows from, unless each is sure to take all of them in order."""
 
 
 class LoopForms(Protocol):

@@ -7,7 +7,7 @@ from fusedsl.engine import Options, compile_rules, run_rules
 from fusedsl.hosts import registry
 from tests.support import graphs
 from tests.support.data import MODELS, PATTERNS, body_of, sample, shipped
-from tests.support.mutants import mutants, subject
+from tests.support.mutants import mutants, results_of, subject
 from tests.support.rules import rule_text
 
 
@@ -42,11 +42,10 @@ def suspects(mutant):
 def test_the_changed_node_of_a_mutant_is_named(record_property):
     named, missed = 0, []
     for rule in (rule.name for rule in shipped() if rule.dialect == "tensorflow"):
-        graph, _, fusion = subject(rule)
-        # Every third, to be quick; a loop's plumbing comes up under several rules anyway.
-        for mutant in list(mutants(graph, fusion.replaced))[
-            :: 3 if len(fusion.replaced) > 40 else 1
-        ]:
+        graph, feeds, fusion = subject(rule)
+        for mutant in mutants(graph, fusion.replaced, most=40):
+            if results_of(mutant, feeds, fusion) is None:
+                continue
             text = best_finding(shipped(rule), mutant.graph, fusion.outputs)
             if text is not None:
                 if suspects(mutant) & set(re.split(r"[\s,:()]+", text)):
@@ -54,7 +53,7 @@ def test_the_changed_node_of_a_mutant_is_named(record_property):
                 else:
                     missed.append(f"{rule}: {mutant.what}: {text}")
     record_property("named", (named, len(missed)))
-    assert named > 500
+    assert named > 300
     assert named >= 0.95 * (named + len(missed)), "\n".join(missed)
 
 

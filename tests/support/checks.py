@@ -8,7 +8,7 @@ from tensorflow.python.grappler import tf_optimizer
 import fusedsl
 from tests.support import graphs
 from tests.support.data import shipped
-from tests.support.mutants import mutants
+from tests.support.mutants import mutants, results_of
 
 
 def assert_fuses(case, counts):
@@ -37,18 +37,17 @@ def optimised(case, only=()):
     return tf_optimizer.OptimizeGraph(config, meta)
 
 
-def wrongly_fused(rules, graph, feeds, fusion):
+def wrongly_fused(rules, graph, feeds, fusion, most=None):
     """The mutants that fuse and then give other results, and how many were tried and fused."""
     wrong, tried, fused = [], 0, 0
-    for mutant in mutants(graph, fusion.replaced):
+    for mutant in mutants(graph, fusion.replaced, most):
         tried += 1
         if not fusedsl.find(rules, mutant.graph, outputs=fusion.outputs):
             continue  # `apply` would spend most of the test's time on saying why
         bare = fusedsl.apply(rules, mutant.graph, outputs=fusion.outputs)
-        try:
-            expected = graphs.run(mutant.graph, feeds, fusion.outputs)
-        except (ValueError, tf.errors.OpError):
-            continue  # the mutant is not a model at all
+        expected = results_of(mutant, feeds, fusion)
+        if expected is None:
+            continue
         fused += 1
         runnable = fusedsl.apply(rules, mutant.graph, outputs=fusion.outputs, runnable=True)
         try:

@@ -1,5 +1,6 @@
 """One-step mutants of a matched region, for every shipped rule."""
 
+import random
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, combinations
@@ -66,29 +67,43 @@ def _without_backbone(graph, feeds, fusion, ends):
     return tf.compat.v1.graph_util.extract_sub_graph(graph, ends), arrays
 
 
-def mutants(graph, region):
-    def changed(what, change, *names, function=None):
+def mutants(graph, region, most=None):
+    """All of them, or a seeded sample of `most`. The functions of a While are changed too."""
+    edits = list(_edits(graph, region))
+    if most and len(edits) > most:
+        edits = random.Random(0).sample(edits, most)
+    for what, change, function, names in edits:
         copy = type(graph)()
         copy.CopyFrom(graph)
         copies = graphs.all_nodes(copy)
         change(*(copies[function, name] for name in names))
-        return Mutant(f"{', '.join(names)}: {what}", names, copy)
+        yield Mutant(f"{', '.join(names)}: {what}", names, copy)
 
+
+def results_of(mutant, feeds, fusion):
+    """None if the mutant is no model at all."""
+    try:
+        return graphs.run(mutant.graph, feeds, fusion.outputs)
+    except (ValueError, tf.errors.OpError):
+        return None
+
+
+def _edits(graph, region):
     nodes = [node for node in graph.node if node.name in region]
     looped = {value.func.name for node in nodes for value in node.attr.values()} - {""}
     for (function, name), node in graphs.all_nodes(graph).items():
         if function in looped or (function is None and name in region):
             for what, change in _changes(node):
-                yield changed(what, change, name, function=function)
+                yield what, change, function, (name,)
     for a, b in combinations([node for node in nodes if node.op == "NextIteration"], 2):
         if a.attr["T"] == b.attr["T"]:
-            yield changed("back edges swapped", _swap_first_inputs, a.name, b.name)
+            yield "back edges swapped", _swap_first_inputs, None, (a.name, b.name)
     gates = [
         n for n in nodes if n.input and n.op != "Identity" and "split" in n.input[0].split("/")[-1]
     ]
     for a, b in combinations(gates, 2):
         if a.input[0] != b.input[0] and a.input[0].split(":")[0] == b.input[0].split(":")[0]:
-            yield changed("gates swapped", _swap_first_inputs, a.name, b.name)
+            yield "gates swapped", _swap_first_inputs, None, (a.name, b.name)
 
 
 def _swap_first_inputs(a, b):

@@ -59,6 +59,8 @@ class Viewer:
         """What the view has in place of each value in the loop."""
         self._copies: dict[Node, Node] = {}
         self._reads: dict[Value, Node] = {}
+        self._indices: list[tuple[Node, Value]] = []
+        """Each node that reads or writes a row, with the place of that row."""
         self._scope = "" if wiring.condition.node.body is loop.head.body else loop.head.path
 
     def fill(self) -> None:
@@ -81,6 +83,9 @@ class Viewer:
         # Only now that every cycle is closed may the view be asked for facts.
         for variable, state in states.items():
             self._results(variable, state)
+        strays = (each for each in self._indices if each[1] is not loop.index.result)
+        for node, index in strays:
+            loop.defect = loop.defect or not_a_counter(index, node)
         loop.condition = self._value(wiring.condition)
         for node in loop.inner:
             for value in node.operands:
@@ -130,7 +135,8 @@ class Viewer:
             copy = self._add(loops.ROW, node.name, loop.index.result, reading.sequence)
             loop.rows.append(copy)
             loop.real_nodes += (each for each in reading.nodes if each not in loop.inner)
-            self._expect_index(node, reading.index)
+            self._indices.append((node, reading.index))
+            self._refuse_places(reading.odd_places)
         elif self._forms.reads_variable(copy) and not varies:
             # A write in the loop would be an effect that no rule matches, so all reads agree.
             copy = self._reads.setdefault(copy.operands[0].source, copy)
@@ -151,10 +157,11 @@ class Viewer:
         keeps_last = (count_in(filling.size), count_in(filling.index)) == (1, 0)
         self._give(loops.STACK_LAST if keeps_last else loops.STACK, filling.stacks, filling.value)
         loop.real_nodes += filling.nodes
+        self._refuse_places(filling.odd_places)
         loop.effects = [node for node in loop.effects if node is not following.node]
         if not keeps_last:
             loop.fillings.append(filling)
-            self._expect_index(following.node, filling.index)
+            self._indices.append((following.node, filling.index))
 
     def _give(self, schema: OpSchema, values: Sequence[Value], operand: Value) -> None:
         loop = self._loop
@@ -169,9 +176,11 @@ class Viewer:
             node.result.original = value.original
             loop.results[value] = node.result
 
-    def _expect_index(self, node: Node, index: Value) -> None:
-        if index is not self._loop.index.result and self._loop.defect is None:
-            self._loop.defect = not_a_counter(index, node)
+    def _refuse_places(self, places: Value | None) -> None:
+        if places is not None:
+            node = places.source.node
+            reason = f"{_with_operands(node)} may not list all the rows of the loop in order"
+            self._loop.defect = self._loop.defect or Defect(node, reason)
 
     def _add(self, schema: OpSchema, name: str, *inputs: Value) -> Node:
         node = BuiltNode(self._loop.head.body, name, schema, inputs)
@@ -196,4 +205,10 @@ def not_a_counter(value: Value, reader: Node) -> Defect:
         return Defect(
             first.source.node, f"{wanted}, and {node.name} starts at {first.source.node.name}"
         )
-    return Defect(reader, f"{wanted}, and {node.name} does not")
+    step = node.operands[2].node.operands[0].node
+    return Defect(step, f"{wanted}, and {node.name} becomes {_with_operands(step)}")
+
+
+def _with_operands(node: Node) -> str:
+    operands = ", ".join(value.node.name for value in node.operands)
+    return f"{node.label} of {operands}" if operands else node.label

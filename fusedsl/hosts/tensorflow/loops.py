@@ -38,8 +38,7 @@ class TensorFlowLoops:
             size = _array_size(handle, first)
             if size is None or before is not current:
                 return None
-            stacks, nodes = _array_stacks(handle, size, readers)
-            return Filling(value, index, size, stacks, [handle.source.node, *nodes])
+            return _array_filling(handle, value, index, size, readers)
         return None
 
     def reads_variable(self, node: Node) -> bool:
@@ -90,31 +89,27 @@ def _array_reading(handle: Value, index: Value, flow: Value) -> Reading | None:
     _, places, sequence, empty = operands
     stop = _range_stop(places)
     is_whole = is_length_of(stop, sequence) if stop else has_rows(sequence, _range_length(places))
-    if not is_whole or _array_size(handle, empty) is None:
+    if _array_size(handle, empty) is None:
         return None
-    return Reading(sequence, index, (flow.source.node, handle.source.node))
+    nodes = flow.source.node, handle.source.node
+    return Reading(sequence, index, nodes, None if is_whole else places)
 
 
-def _array_stacks(
-    handle: Value, size: Value, readers: Sequence[Node]
-) -> tuple[list[Value], list[Node]]:
-    """The gathers of a whole array among the readers of its last flow, and all that they take."""
+def _array_filling(
+    handle: Value, value: Value, index: Value, size: Value, readers: Sequence[Node]
+) -> Filling:
+    """`readers` are those of the array's last flow."""
     own = [node for node in readers if node.operands[0].source is handle.source]
     measures = [node for node in own if node.op == "TensorArraySizeV3"]
-    stacks: list[Value] = []
-    nodes = list(measures)
-    for node in own:
-        if not _operands(node.result, "TensorArrayGatherV3", 3):
-            continue
-        places = node.operands[1]
+    gathers = [node for node in own if _operands(node.result, "TensorArrayGatherV3", 3)]
+    nodes, odd_places = [handle.source.node, *measures, *gathers], None
+    for places in (node.operands[1] for node in gathers):
         stop, length = _range_stop(places), _range_length(places)
         if stop and stop.source.node in measures:
             nodes.append(places.source.node)
         elif not (are_same_count(stop, size) if stop else length and length == count_in(size)):
-            continue
-        stacks.append(node.result)
-        nodes.append(node)
-    return stacks, nodes
+            odd_places = places
+    return Filling(value, index, size, [node.result for node in gathers], nodes, odd_places)
 
 
 def _range_stop(places: Value) -> Value | None:
