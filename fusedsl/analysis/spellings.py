@@ -16,8 +16,10 @@ from fusedsl.ir.facts import Facts
 from fusedsl.ir.graph import Body, Node, Value
 from fusedsl.ir.loops import RESULT_OPS
 from fusedsl.ir.numbers import FLOATS, rounded, stored_as
+from fusedsl.ir.schema import OpSchema, Port
 
 OTHER_SIGN = {"*": "/", "/": "*", "+": "-", "-": "+"}
+_BUNDLE = OpSchema("list of operands", (Port("values", many=True),), (Port("list"),), pure=True)
 
 
 class Spelling(NamedTuple):
@@ -39,6 +41,7 @@ class Spellings:
         self._inverse_ops = {"*": dialect.reciprocal_op, "+": dialect.operators["neg"][0]}
         self._respelt: dict[Value, Sequence[Spelling]] = {}
         self._inverses: dict[tuple[str, Value], Value] = {}
+        self._bundles: dict[tuple[Value, ...], Value] = {}
 
     def of(self, value: Value, ops: Collection[str], *, respell: bool) -> list[Spelling]:
         """Those that are the result of one of `ops`, the plain one first."""
@@ -80,6 +83,16 @@ class Spellings:
         node.covers, node.stands_for = covers, None
         node.state_results([facts])
         return node
+
+    def bundle(self, values: Sequence[Value]) -> Value:
+        """One virtual value that stands for these, and is the same one each time."""
+        key = tuple(values)
+        if key not in self._bundles:
+            node = VirtualNode(self._body, "further operands", _BUNDLE, key)
+            node.covers, node.stands_for = (), None
+            node.state_results([Facts(None)])
+            self._bundles[key] = node.result
+        return self._bundles[key]
 
     def _respell(self, value: Value, sign: str) -> Iterator[Spelling]:
         node = value.node

@@ -6,9 +6,11 @@ from fusedsl.compiling.vertices import (
     ChainVertex,
     ChoiceVertex,
     ConstantVertex,
+    FurtherVertex,
     InputVertex,
     LayoutVertex,
     LoopVertex,
+    OpenVertex,
     OpVertex,
     PortVertex,
     SliceVertex,
@@ -24,6 +26,7 @@ from fusedsl.language.terms import (
     Blank,
     Choice,
     Formula,
+    Further,
     Guarded,
     Operation,
     Output,
@@ -95,7 +98,11 @@ def _vertex(term: Term, dialect: Dialect) -> Vertex | None:
     if isinstance(term, Operation):
         if term.ops[0] == loops.INDEX.name:
             return LoopVertex.of(term, dialect)
+        if Further in map(type, term.parts):
+            return OpenVertex.of(term, dialect)
         return (ChainVertex if term.is_chain else OpVertex).of(term, dialect)
+    if isinstance(term, Further):
+        return FurtherVertex(term)
     if isinstance(term, Rearranged):
         return LayoutVertex(term)
     if isinstance(term, Subscripted):

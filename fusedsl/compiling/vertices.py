@@ -21,6 +21,7 @@ from fusedsl.language.terms import (
     TENSOR,
     Blank,
     Declared,
+    Further,
     Operation,
     Rearranged,
     Rest,
@@ -52,6 +53,10 @@ class InputVertex(Vertex):
 
     def fits(self, value: Value) -> bool:
         return type(value.node) is not VirtualNode
+
+
+class FurtherVertex(Vertex):
+    """The further operands of an op, which a reading of that op gives as one virtual node."""
 
 
 class ConstantVertex(Vertex):
@@ -187,6 +192,17 @@ class ChainVertex(OpVertex):
 
     def has_operands(self, node: Node) -> bool:
         return len(node.inputs) >= 2
+
+
+class OpenVertex(OpVertex):
+    """A node with any number of operands beyond those that the rule spells out."""
+
+    @property
+    def further_port(self) -> int:
+        return [type(part) for part in self.term.parts].index(Further)
+
+    def has_operands(self, node: Node) -> bool:
+        return len(node.inputs) == len(node.operands) >= len(self.given) - 1
 
 
 class LoopVertex(OpVertex):

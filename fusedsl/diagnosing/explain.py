@@ -54,12 +54,13 @@ def findings(
     def is_taken(node: Node) -> bool:
         return node.name in covered or (not alone and ledger.has_taken(node))
 
-    for refusal in _refusals_for_rank(compiled, anchors):
+    variants = compiled.searchable(original)
+    for refusal in (r for each in variants for r in _refusals_for_rank(each, anchors)):
         if 2 * sum(map(is_taken, refusal.nodes)) <= len(refusal.nodes):
             known[refusal.where] = refusal
             covered.update(node.name for node in refusal.nodes)
     misses = (
-        m for m in _near_misses(compiled, anchors, is_taken, alone) if m.difference or rule.scope
+        m for m in _near_misses(variants, anchors, is_taken, alone) if m.difference or rule.scope
     )
     found = [*known.values(), *(_as_refusal(miss, rule) for miss in misses)]
     return found or (list(_unreadable_loops(compiled, original, is_taken)) if alone else [])
@@ -90,11 +91,12 @@ def _refusals_for_rank(compiled: CompiledRule, anchors: Anchors) -> list[Refusal
 
 def nearest_attempt(compiled: CompiledRule, original: Snapshot) -> Refusal | None:
     """The best fit in this body, however poor: for a rule that came near nowhere."""
-    pattern = compiled.pattern
-    search = NearSearch(pattern, Anchors(original))
+    anchors = Anchors(original)
+    searches = (NearSearch(each.pattern, anchors) for each in compiled.searchable(original))
     misses = [
         miss
-        for anchor in islice(_anchors(pattern, original), _MOST_FAR_ANCHORS)
+        for search in searches
+        for anchor in islice(_anchors(search.pattern, original), _MOST_FAR_ANCHORS)
         if (miss := search.nearest(anchor)) and miss.difference
     ]
     best = min(misses, key=_likeliest_first, default=None)
@@ -119,15 +121,30 @@ def _as_refusal(miss: NearMiss, rule: Rule) -> Refusal:
 
 
 def _near_misses(
-    compiled: CompiledRule, anchors: Anchors, is_taken: Callable[[Node], bool], alone: bool
+    variants: Sequence[CompiledRule],
+    anchors: Anchors,
+    is_taken: Callable[[Node], bool],
+    alone: bool,
 ) -> Iterator[NearMiss]:
+    """Of those that overlap, the likeliest."""
+    misses = [miss for each in variants for miss in _all_misses(each, anchors, is_taken, alone)]
+    told: set[Node] = set()
+    for miss in sorted(misses, key=_likeliest_first):
+        if 2 * sum(node in told or is_taken(node) for node in miss.nodes) < len(miss.nodes):
+            told |= miss.nodes
+            yield miss
+
+
+def _all_misses(
+    compiled: CompiledRule, anchors: Anchors, is_taken: Callable[[Node], bool], alone: bool
+) -> list[NearMiss]:
     snapshot = anchors.snapshot
     present = [any(op in snapshot.ops for op in ops) for ops in compiled.needed]
     if 2 * (sum(present) + 1) < len(present):
-        return
+        return []
     pattern = compiled.pattern
     if not (alone or all(present)) and _fewest(pattern, lambda vertex: True) <= _SMALL_RULE:
-        return
+        return []
     search, is_promising = NearSearch(pattern, anchors), _promising(pattern, snapshot, is_taken)
     misses = [
         miss
@@ -135,12 +152,8 @@ def _near_misses(
         if is_promising(anchor.value.node) and (miss := search.nearest(anchor)) and _is_near(miss)
     ]
     if not (alone or all(present)):  # a little arithmetic around a missing op is found anywhere
-        misses = [miss for miss in misses if miss.matched - miss.faults > 1]
-    told: set[Node] = set()
-    for miss in sorted(misses, key=_likeliest_first):
-        if 2 * sum(node in told or is_taken(node) for node in miss.nodes) < len(miss.nodes):
-            told |= miss.nodes
-            yield miss
+        return [miss for miss in misses if miss.matched - miss.faults > 1]
+    return misses
 
 
 def _fewest(pattern: Pattern, counts: Callable[[OpVertex], bool]) -> int:

@@ -69,8 +69,12 @@ class ScopeExplainer:
         return Refusal(rule.name, path, obstacle, progress, shares[-1], miss.nodes, in_scope=True)
 
     def _nearest(self, compiled: CompiledRule, nodes: Sequence[Node], path: str) -> NearMiss | None:
-        search, root = NearSearch(compiled.pattern, self._anchors), compiled.pattern.roots[0].vertex
-        misses = (search.nearest(Anchor(root, end.result, path)) for end in _ends(nodes))
+        patterns = (each.pattern for each in compiled.searchable(self._anchors.snapshot))
+        misses = (
+            search.nearest(Anchor(search.pattern.roots[0].vertex, end.result, path))
+            for search in (NearSearch(pattern, self._anchors) for pattern in patterns)
+            for end in _ends(nodes)
+        )
         return max(filter(None, misses), key=lambda miss: miss.matched - miss.faults, default=None)
 
 

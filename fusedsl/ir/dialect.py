@@ -41,6 +41,8 @@ class Dialect:
     """An op set: its schemas, and which of its ops the language's notation stands for."""
 
     name: str
+    make: Callable[[], "Dialect"]
+    """Gives it anew. Its tables cannot be pickled, so a rule that is pickled holds this instead."""
     schema: Callable[[str], OpSchema | None]
     """The schema in force for a model."""
     revisions: Callable[[str], Sequence[OpSchema]]
@@ -60,6 +62,8 @@ class Dialect:
     layout_ops: frozenset[str]
     """Those that may do no more than move or repeat the elements of one operand."""
     slicing_ops: frozenset[str]
+    joining_ops: frozenset[str]
+    """Those that take a list of operands first, and give a list of one back as it is."""
     reducing_ops: frozenset[str]
     """Those whose second operand is one axis or a list of axes."""
     reshape_op: str
@@ -74,6 +78,9 @@ class Dialect:
     opset: int = 0
     outer_opset: int = 0
     """In a function, the model's opset. A new node must be of the same revision in both."""
+
+    def __reduce__(self) -> tuple[Callable[[], "Dialect"], tuple[()]]:
+        return self.make, ()
 
     def require(self, op: str) -> OpSchema:
         """The schema of an op that every version of the dialect has."""

@@ -11,7 +11,16 @@ from fusedsl.ir.loops import NEXT
 from fusedsl.ir.schema import Role
 from fusedsl.language.names import Definition, Module
 from fusedsl.language.source import Diagnostic
-from fusedsl.language.syntax import Call, Item, Name, parts_of
+from fusedsl.language.syntax import (
+    Call,
+    Constant,
+    Expression,
+    Form,
+    Item,
+    Name,
+    parts_of,
+    range_limit,
+)
 from fusedsl.language.terms import Choice, Operation, Reference, Term, inner_terms, reachable
 
 
@@ -28,15 +37,23 @@ def calls_in(item: Item, module: Module) -> list[tuple[Name, Definition]]:
 def measure(item: Item, module: Module) -> tuple[int, int]:
     """The size and the depth of an item with its calls written out. Callees are measured first."""
     size = deepest = 0
-    stack = [(expression, 1) for expression in item.expressions()]
+    stack = [(expression, 1, 1) for expression in item.expressions()]
     while stack:
-        expression, depth = stack.pop()
-        stack += ((part, depth + 1) for part in parts_of(expression))
+        expression, depth, copies = stack.pop()
+        inner_copies = copies * _fixed_count(expression)
+        stack += ((part, depth + 1, inner_copies) for part in parts_of(expression))
         callee = module.lookup(expression.callee.text) if isinstance(expression, Call) else None
         if callee and not callee.broken:
-            size, depth = size + callee.size, depth + callee.depth
-        size, deepest = size + 1, max(deepest, depth)
+            size, depth = size + copies * callee.size, depth + callee.depth
+        size, deepest = size + copies, max(deepest, depth)
     return size, deepest
+
+
+def _fixed_count(expression: Expression) -> int:
+    """How often it repeats its parts, if it is a repetition that says so by a number."""
+    is_repetition = isinstance(expression, Form) and expression.operator == "for"
+    limit = range_limit(parts_of(expression)[2]) if is_repetition else None
+    return max(limit.value, 1) if isinstance(limit, Constant) and type(limit.value) is int else 1
 
 
 def reference_errors(references: Sequence[Reference], dialect: Dialect) -> Iterator[Diagnostic]:

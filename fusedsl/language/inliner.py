@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import Enum
+from functools import partial
 from typing import Any
 
 from fusedsl.errors import plural
@@ -9,6 +10,7 @@ from fusedsl.ir.numbers import DTYPES
 from fusedsl.ir.schema import OpSchema, Role
 from fusedsl.language import limits, types
 from fusedsl.language.calls import misuses
+from fusedsl.language.lists import Lists, flattened, is_list_form, joins_one
 from fusedsl.language.loops import LoopInliner
 from fusedsl.language.names import Definition, Scope, defined_twice, suggestion
 from fusedsl.language.source import Diagnostic, Span
@@ -27,11 +29,13 @@ from fusedsl.language.tensor_forms import TensorForms, has_ellipsis
 from fusedsl.language.terms import (
     ANY,
     TENSOR,
+    TENSORS,
     Blank,
     Choice,
     Conditional,
     Folded,
     Formula,
+    Further,
     Guarded,
     Literal,
     Operation,
@@ -56,8 +60,10 @@ class Mode(Enum):
 
 
 class Inliner:
-    def __init__(self, errors: list[Diagnostic]) -> None:
+    def __init__(self, errors: list[Diagnostic], counts: Sequence[int] = ()) -> None:
+        """`counts` are those of the repetitions that capture theirs. Without them, each is 1."""
         self.errors = errors
+        self.lists = Lists(errors, counts)
         self.references: list[Reference] = []
         self.shared: list[Term] = []
         """What the `shared` clauses of the match and its patterns name."""
@@ -79,7 +85,8 @@ class Inliner:
         if written and type_ not in types.DECLARABLE:
             help = suggestion(type_, types.DECLARABLE) or f"use {', '.join(types.DECLARABLE)}"
             type_ = self.wrong(written.span, f"`{type_}` is not a type", help).type
-        variable = Variable(name.span, type_, name=name.text, optional=declaration.optional)
+        kind, type_ = (Further, TENSORS) if declaration.is_list else (Variable, type_)
+        variable = kind(name.span, type_, name=name.text, optional=declaration.optional)
         scope.define(name, variable)
         return variable
 
@@ -101,7 +108,8 @@ class Inliner:
     def _assign(self, line: Assignment, scope: Scope, mode: Mode) -> None:
         if not any(line.targets):
             self.wrong(line.value.span, "no result of this line has a name")
-        results = self.results(line.value, scope, mode, len(line.targets))
+        inline = self._list if is_list_form(line.value) else self.results
+        results = inline(line.value, scope, mode, len(line.targets))
         if line.tensor_type and mode is Mode.BUILD:
             help = "shapes are matched; here, `shape(t)` gives one"
             self.wrong(line.tensor_type.span, "a label that is built has no type", help)
@@ -137,11 +145,16 @@ class Inliner:
             results = self._call(expression, scope, mode, count)
         elif isinstance(expression, Name):
             results = [self._name(expression, scope, mode)]
+            if results[0].type == TENSORS:
+                help = f"write `{expression.text}...` among the operands of an op or a pattern"
+                results = [self.wrong(expression.span, f"`{expression.text}` is a list", help)]
         elif isinstance(expression, Constant):
             span, value, approximate = expression
             if approximate and mode in (Mode.BUILD, Mode.GUARD):
                 approximate = False  # a pattern that is built gives the value as written
             results = [Literal(span, types.type_of(value), value=value, approximate=approximate)]
+        elif is_list_form(expression):
+            results = [self.wrong(expression.span, "only an op or a pattern takes a list")]
         elif expression.operator == "()":
             results = self.results(expression.parts[0], scope, mode, count)
         elif expression.operator == "|":
@@ -153,6 +166,28 @@ class Inliner:
         if len(results) < count and type(results[0]) is not Term:
             self.wrong(expression.span, f"this gives {plural(len(results), 'result')}, not {count}")
         return results[:count] + [Term(expression.span, ANY)] * (count - len(results))
+
+    def _list(self, form: Expression, scope: Scope, mode: Mode, count: int) -> list[Term]:
+        """The first `count` results of a repetition, or the list that a name stands for."""
+        assert isinstance(form, Form)
+        inner = form.parts[0]
+        if mode is Mode.GUARD:
+            return [self.wrong(form.span, "a condition cannot hold a list of tensors")] * count
+        if form.operator == "for":
+            element = partial(self.results, inner, scope, mode, count)
+            return self.lists.repetition(form, scope, element, is_built=mode is Mode.BUILD)
+        assert isinstance(inner, Name)
+        term = self._name(inner, scope, mode)
+        if term.type not in (TENSORS, ANY):
+            help = f"declare `input {inner.text}...`, or assign it a repetition above this line"
+            return [self.wrong(inner.span, f"`{inner.text}` is no list", help)]
+        return [term]
+
+    def _operands(self, call: Call, scope: Scope, mode: Mode) -> tuple[Term, ...]:
+        return tuple(
+            (self._list if is_list_form(each) else self.results)(each, scope, mode, 1)[0]
+            for each in call.operands
+        )
 
     def _name(self, name: Name, scope: Scope, mode: Mode) -> Term:
         scope.used.add(name.text)
@@ -215,7 +250,8 @@ class Inliner:
         written = _chain(form) if mode is Mode.MATCH and operator in ("+", "*") else form.parts
         parts = tuple(self.term(part, scope, mode) for part in written)
         on_tensors = mode is not Mode.GUARD and any(part.type == TENSOR for part in parts)
-        if ops and mode is Mode.MATCH and not on_tensors and any(map(is_computed, parts)):
+        is_of_sizes = not on_tensors and any(map(_is_size, parts))
+        if ops and mode is Mode.MATCH and is_of_sizes:
             formula = self._formula(span, operator, parts[:2])
             for part in parts[2:]:
                 formula = self._formula(span, operator, (formula, part))
@@ -231,8 +267,8 @@ class Inliner:
             return self._intern(term, mode)
         if ops and mode is Mode.EITHER:
             return Term(span, ANY, parts)
-        is_of_sizes = operator in ("//", "%") and not on_tensors and any(map(is_computed, parts))
-        if mode is Mode.MATCH and operator != "list" and not is_of_sizes:
+        is_division = operator in ("//", "%") and is_of_sizes
+        if mode is Mode.MATCH and operator != "list" and not is_division:
             help = "name the op, like `Greater(a, b)`; conditions go in `where`"
             return self.wrong(span, "this cannot be matched", help)
         return self._formula(span, operator, parts)
@@ -289,7 +325,7 @@ class Inliner:
             return [self._function(call, scope, mode)]
         if name in ("rearrange", "fold") and definition is None and mode is not Mode.GUARD:
             return [self._tensor_function(call, scope, mode)]
-        operands = tuple(self.term(operand, scope, mode) for operand in call.operands)
+        operands = self._operands(call, scope, mode)
         attributes = {key.text: self.term(value, scope, mode) for key, value in call.keywords}
         revisions = module.dialect.revisions(name)
         if mode is Mode.GUARD and not (definition and definition.item.kind == "pattern"):
@@ -300,7 +336,7 @@ class Inliner:
             help = suggestion(name, known) or "declare a fused op with `op`, or import its file"
             return [self.wrong(call.callee.span, f"`{name}` is not a known op or pattern", help)]
         if definition is None:
-            return self._operation(call, operands, attributes, revisions, scope, mode, count)
+            return self._op_call(call, operands, attributes, revisions, scope, mode, count)
         if len(module.definitions[name]) > 1:
             places = " and ".join(d.item.name.span.place for d in module.definitions[name])
             self.wrong(call.callee.span, f"two imports bring `{name}`", f"it is at {places}")
@@ -308,7 +344,7 @@ class Inliner:
             return [Term(call.span, ANY, operands)]
         if definition.op:
             schemas = [definition.op.schema]
-            return self._operation(call, operands, attributes, schemas, scope, mode, count)
+            return self._op_call(call, operands, attributes, schemas, scope, mode, count)
         parameters = [each.name.text for each in definition.item.entries("input")]
         if attributes or len(operands) != len(parameters):
             message = f"`{name}` takes {plural(len(parameters), 'operand')}"
@@ -366,6 +402,29 @@ class Inliner:
             message = f"`{item.name.text}` has `const` or `where`, so it can only be matched"
             return [self.wrong(item.name.span, message)]
         return [Guarded(t.span, TENSOR, (t,), guards) for t in results] if guards else results
+
+    def _op_call(
+        self,
+        call: Call,
+        written: tuple[Term, ...],
+        attributes: dict[str, Term],
+        revisions: Sequence[OpSchema],
+        scope: Scope,
+        mode: Mode,
+        count: int,
+    ) -> list[Term]:
+        """`written` may hold lists."""
+        schema, is_built = revisions[-1], mode is Mode.BUILD
+        if not self.lists.check(call, written, schema, is_built=is_built):
+            return [Term(call.span, ANY, written)]
+        operands = flattened(written)
+        results = self._operation(call, operands, attributes, revisions, scope, mode, count)
+        is_join = schema.key in scope.module.dialect.joining_ops and len(operands) == len(
+            schema.inputs
+        )
+        if is_join and joins_one(written, attributes.values()):
+            results = [operands[0]]  # exporters leave out a join of one operand
+        return results if is_built else self.lists.counted(results, written, schema.key)
 
     def _operation(
         self,
@@ -446,6 +505,10 @@ def _is_by_effect(sizes: Term, mode: Mode) -> bool:
     if mode is Mode.BUILD:
         return is_list(sizes) and any(isinstance(term, SizeName) for term in sizes.parts)
     return mode is Mode.MATCH and is_computed(sizes)
+
+
+def _is_size(term: Term) -> bool:
+    return is_computed(term) or (isinstance(term, Literal) and term.is_index)
 
 
 def _identity(term: Term) -> Any:

@@ -10,3 +10,7 @@ INLINED_SIZE = 20_000
 """Terms in one rule, pattern or op, with every call written out."""
 INLINED_SIZE_OF_FILE = 200_000
 CHAIN_OPERANDS = 6
+REPEATED_SIZE = 150_000
+"""Terms that the repetitions of one rule add, for the counts that a graph has."""
+COUNTS = 3
+"""Names that count repetitions. Each mix of the counts that are met is a pattern of its own."""

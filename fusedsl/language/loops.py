@@ -7,7 +7,7 @@ from fusedsl.ir.schema import OpSchema
 from fusedsl.language import types
 from fusedsl.language.names import Scope, suggestion
 from fusedsl.language.source import Diagnostic, Span
-from fusedsl.language.syntax import Assignment, Call, Expression, Loop, Name
+from fusedsl.language.syntax import Assignment, Call, Expression, Loop, Name, range_limit
 from fusedsl.language.terms import ANY, TENSOR, Blank, Choice, Operation, Term
 
 
@@ -71,10 +71,10 @@ class LoopInliner:
         return is_call and self._scope.module.lookup("range") is None
 
     def _limit(self, call: Expression) -> Term:
-        assert isinstance(call, Call)
-        if len(call.operands) != 1 or call.keywords:
+        written = range_limit(call)
+        if written is None:
             return self._wrong(call.span, "a loop counts from 0, so this must be `range(n)`")
-        (limit,) = self._results(call.operands[0], 1)
+        (limit,) = self._results(written, 1)
         if limit.type != TENSOR and not types.accepts("int", limit.type):
             return self._wrong(limit.span, f"this must be an int, not {types.article(limit.type)}")
         return limit

@@ -127,7 +127,7 @@ class _Builder(Transformer[Token, File], threading.local):
     def _led_by_keyword(self, parts: list[Any]) -> Clause:
         return Clause(self._span(parts[0]), str(parts[0]), tuple(parts[1:]))
 
-    attributes = body = domain = network = scope = weights = _led_by_keyword
+    attributes = body = domain = network = scope = weights = drop = _led_by_keyword
     inputs = outputs = captures = match = shared = where = replace = _led_by_keyword
 
     def ports(self, parts: list[Any]) -> Clause:
@@ -163,6 +163,9 @@ class _Builder(Transformer[Token, File], threading.local):
 
     def tensor(self, parts: list[Any]) -> Declaration:
         return Declaration(parts[0], parts[1] is not None, tensor_type=parts[2])
+
+    def further(self, parts: list[Any]) -> Declaration:
+        return Declaration(parts[0], optional=True, is_list=True)
 
     def tensor_type(self, parts: list[Any]) -> TensorType:
         dtype = parts[0] if isinstance(parts[0], Name) else None
@@ -258,6 +261,13 @@ class _Builder(Transformer[Token, File], threading.local):
         return Form(self._span(parts[0]), "...", tuple(parts[1:]))
 
     passed_on = ellipsis
+
+    def repetition(self, parts: list[Any]) -> Form:
+        element, index, _, counted = parts
+        return Form(element.span.to(counted.span), "for", (element, index, counted))
+
+    def spread(self, parts: list[Any]) -> Form:
+        return Form(parts[0].span.to(self._span(parts[1])), "spread", (parts[0],))
 
     def keyword(self, parts: list[Any]) -> tuple[Any, ...]:
         return tuple(parts)

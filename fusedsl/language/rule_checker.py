@@ -8,13 +8,16 @@ from fusedsl.ir.order import postorder
 from fusedsl.ir.schema import FLOW_ROLES
 from fusedsl.language import analysis
 from fusedsl.language.inliner import Inliner, Mode
+from fusedsl.language.lists import flattened
 from fusedsl.language.names import Module, Scope, defined_twice, suggestion
-from fusedsl.language.rules import Rule, RuleOutput, ScopeCondition
+from fusedsl.language.rules import Rule, RuleOutput, ScopeCondition, Template
 from fusedsl.language.syntax import Declaration, Item, Name
 from fusedsl.language.terms import (
     TENSOR,
+    TENSORS,
     Blank,
     Choice,
+    Counted,
     Declared,
     Formula,
     Guarded,
@@ -62,6 +65,7 @@ def check_rule(item: Item, module: Module, inliner: Inliner) -> Rule | None:
     errors_before = len(inliner.errors)
     expect_once(item, ("network", "scope", "match", "replace"), inliner)
     conditions = tuple(_scope_conditions(item, module, inliner))
+    dropped_ops = frozenset(_dropped_ops(item, module, inliner))
     missing = [key for key in _NEEDED if not any(c.keyword == key for c in item.clauses)]
     for keyword in missing:
         inliner.wrong(item.name.span, f"`{item.name.text}` has no `{keyword}`", _NEEDED[keyword])
@@ -112,6 +116,7 @@ def check_rule(item: Item, module: Module, inliner: Inliner) -> Rule | None:
 
     operations = [*building, *reachable(output.matched for output in outputs)]
     declared = (term.declared for term in operations if isinstance(term, Operation))
+    sites = tuple(inliner.lists.sites)
     return Rule(
         name=item.name.text,
         span=item.name.span,
@@ -127,7 +132,26 @@ def check_rule(item: Item, module: Module, inliner: Inliner) -> Rule | None:
         labels={term: name for name, term in reversed(matched.terms.items())},
         op=_main_op(building, outputs, module.dialect) or module.dialect.identity_op,
         declared_ops=tuple(dict.fromkeys(op for op in declared if op)),
+        dropped_ops=dropped_ops,
+        template=Template(item, module, sites, inliner.lists.slots) if sites else None,
     )
+
+
+def with_counts(template: Template, counts: Sequence[int]) -> Rule | None:
+    """The rule with its repetitions written out. None if that is past the limit."""
+    return check_rule(template.item, template.module, Inliner([], counts))
+
+
+def _dropped_ops(item: Item, module: Module, inliner: Inliner) -> Iterator[str]:
+    for name in item.entries("drop"):
+        revisions = module.dialect.revisions(name.text)
+        if not revisions:
+            help = suggestion(name.text, module.dialect.op_names())
+            inliner.wrong(name.span, f"`{name.text}` is not a known op", help)
+        elif revisions[-1].outputs:
+            help = "`drop` is for checks that give no value; write this op in `match`"
+            inliner.wrong(name.span, f"`{name.text}` has an output", help)
+        yield name.text
 
 
 def _scope_conditions(item: Item, module: Module, inliner: Inliner) -> Iterator[ScopeCondition]:
@@ -184,6 +208,8 @@ def _outputs(
             scope.used.update(scope.later)
         if isinstance(sides[1], Blank):
             inliner.wrong(sides[1].span, f"`{name.text}` needs a value, not `_`")
+        if any(side.type == TENSORS for side in sides):
+            inliner.wrong(name.span, f"`{name.text}` is an output, so it cannot be a list")
         yield RuleOutput(name.text, optional, *sides)
 
 
@@ -193,7 +219,7 @@ def _check_bindings(
     """Every name is tied to the graph, and what is needed is bound in every alternative."""
     pattern = set(reachable(output.matched for output in outputs))
     for name, term in matched.terms.items():
-        if term not in pattern and not isinstance(term, Output | SizeName):
+        if pattern.isdisjoint(flattened([term])) and not isinstance(term, Output | SizeName):
             help = "only what an output is computed from is matched"
             inliner.wrong(matched.places[name], f"`{name}` is not used in the match", help)
     for output in outputs:
@@ -210,6 +236,9 @@ def _check_bindings(
 
     required = [output.matched for output in outputs if not output.optional]
     certain = analysis.always_bound(required)
+    for count, span in inliner.lists.built_counts:
+        if count not in certain:
+            inliner.wrong(span, f"`{span.text}` is needed, but some alternative leaves it unbound")
     for output in outputs:
         bound = certain | analysis.always_bound([output.matched]) if output.optional else certain
         needs = [output.built, *guards] if not (required and output.optional) else [output.built]
@@ -235,7 +264,7 @@ def _check_sizes(
     shapes = [guard.shape for guard in guards if isinstance(guard, Declared) and guard.shape]
     shapes += filter(is_list, terms)
     shapes += (each for t in terms if isinstance(t, Subscripted) for each in t.subscripts)
-    bound = set(reachable(shapes))
+    bound = {*reachable(shapes), *(term.name for term in terms if isinstance(term, Counted))}
     for term in terms:
         if isinstance(term, SizeName) and term not in bound:
             help = "declare it with `input` or `const`, or assign it; a size stands in a shape"

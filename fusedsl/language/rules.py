@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fusedsl.ir.schema import OpSchema
+from fusedsl.language.names import Module
 from fusedsl.language.source import Span
+from fusedsl.language.syntax import Item
 from fusedsl.language.terms import Op, Term, Variable
 
 
@@ -25,6 +27,24 @@ class RuleOutput(NamedTuple):
     optional: bool
     matched: Term
     built: Term
+
+
+class RepetitionSite(NamedTuple):
+    """An op in `match` that reads a repetition whose count is captured."""
+
+    slot: int
+    op: str
+    other_operands: int
+    element: Term
+
+
+class Template(NamedTuple):
+    """What it takes to write a rule out again, for other counts of its repetitions."""
+
+    item: Item
+    module: Module
+    sites: tuple[RepetitionSite, ...]
+    slots: int
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
@@ -47,6 +67,10 @@ class Rule:
     """The name of the op that the rule is there to build."""
     declared_ops: tuple[Op, ...]
     """Those that it matches or builds."""
+    dropped_ops: frozenset[str]
+    """Checks that may go with a match."""
+    template: Template | None
+    """Set if it captures the count of a repetition."""
 
     def __repr__(self) -> str:
         return f"<rule {self.name}>"

@@ -27,7 +27,7 @@ class Call(NamedTuple):
 
 
 class Form(NamedTuple):
-    """Any other expression: `_`, `...`, an operator, `|`, `if`, brackets, a list or a subscript."""
+    """Any other expression: `_`, `...`, an operator, `|`, `if`, `for`, brackets, a list or a subscript."""
 
     span: Span
     operator: str
@@ -82,6 +82,8 @@ class Declaration(NamedTuple):
     type: Name | None = None
     default: Expression | None = None
     tensor_type: TensorType | None = None
+    is_list: bool = False
+    """Of an input: whether it stands for any number of further operands."""
 
 
 class Count(NamedTuple):
@@ -126,6 +128,17 @@ class File(NamedTuple):
     dialect: Name | None
     imports: tuple[Constant, ...]
     items: tuple[Item, ...]
+
+
+def range_limit(expression: Expression) -> Expression | None:
+    """The `n` in `range(n)`."""
+    if not isinstance(expression, Call) or expression.callee.text != "range":
+        return None
+    return (
+        expression.operands[0]
+        if len(expression.operands) == 1 and not expression.keywords
+        else None
+    )
 
 
 def parts_of(expression: Expression) -> tuple[Expression, ...]:

@@ -30,6 +30,7 @@ _KEYWORDS = {
     "where",
     "return",
     "shared",
+    "drop",
     "loop",
     "state",
     "next",

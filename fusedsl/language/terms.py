@@ -12,6 +12,7 @@ from fusedsl.ir.schema import OpSchema
 from fusedsl.language.source import Span
 
 TENSOR = "tensor"
+TENSORS = "tensors"
 ANY = "any"
 """The type of a pattern's parameter before a call, and of anything already found wrong."""
 
@@ -35,10 +36,26 @@ class SizeName(Variable):
     """A size that a shape binds. It need not be a number."""
 
 
+class Further(Variable):
+    """An input that stands for all the other operands of an op."""
+
+
 @dataclass(eq=False, repr=False, slots=True)
 class Literal(Term):
     value: Any = None
     approximate: bool = False
+    is_index: bool = False
+    """Whether it numbers the elements of a repetition. Arithmetic on it is then no op."""
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Repetition(Term):
+    """Its parts take its place among the operands of an op."""
+
+    name: Term | None = None
+    """What captures their number, unless that is fixed."""
+    slot: int = 0
+    """The place of that number among the counts for which the rule is written out."""
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -110,6 +127,14 @@ class Guarded(Term):
     conditions: tuple[Term, ...] = ()
 
 
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
+class Counted(Guarded):
+    """The result of an op that reads a repetition. Matching it binds `name` to `number`."""
+
+    name: Term
+    number: int
+
+
 @dataclass(eq=False, repr=False, slots=True)
 class Formula(Term):
     """A value computed from others, as in `where`."""
@@ -150,6 +175,8 @@ def inner_terms(term: Term) -> tuple[Term, ...]:
         return (*term.parts, *filter(None, [term.source]), term.target)
     if isinstance(term, Subscripted):
         return (*term.parts, *term.subscripts)
+    if isinstance(term, Counted):
+        return (*term.parts, term.name)
     return term.parts
 
 

@@ -10,6 +10,7 @@ from fusedsl.analysis.snapshot import Snapshot
 from fusedsl.compiling.pattern import Pattern
 from fusedsl.compiling.vertices import (
     ConstantVertex,
+    FurtherVertex,
     InputVertex,
     LayoutVertex,
     OpVertex,
@@ -66,7 +67,11 @@ class Anchors:
 
         From one call to the next, the same `taken` may grow but never shrink.
         """
-        known = {v: value for v, value in mapped.items() if type(v) is not ConstantVertex}
+        known = {
+            v: value
+            for v, value in mapped.items()
+            if type(v) not in (ConstantVertex, FurtherVertex)
+        }
         closest = self._plan(pattern, vertex, known)
         yield from self._untaken(closest, taken)
         unique = {v: value for v, value in known.items() if _is_unique(v, value.source.node)}

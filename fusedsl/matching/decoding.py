@@ -1,5 +1,6 @@
 """From networkx's mapping to a match: the real nodes and values behind it."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from fusedsl.analysis.equivalence import Pair
@@ -17,7 +18,7 @@ from fusedsl.compiling.vertices import (
     Vertex,
 )
 from fusedsl.ir.graph import BuiltNode, Node, Value
-from fusedsl.language.terms import Formula, SizeName, Term
+from fusedsl.language.terms import Counted, Formula, Further, SizeName, Term
 from fusedsl.matching import search
 from fusedsl.matching.formulas import Bindings
 from fusedsl.matching.loops import HeldLoop, feeders, outer_values
@@ -55,9 +56,10 @@ class _Decoder:
         size = self._size()
         twins = self._take_twins() if self._repeats else []
         outputs = self._outputs(anchor)
-        inputs = tuple(self._tensors[name] for name in rule.inputs if name in self._tensors)
-        inputs += tuple(leeway.further_terms)
+        inputs = (*self._inputs(), *leeway.further_terms)
         if outputs is None or any(value.source.node in operations for value in inputs):
+            return None
+        if not self._bind_counts():
             return None
         if not self._constants_suit_their_readers() or not self._twins_are_in(anchor.scope):
             return None
@@ -88,6 +90,20 @@ class _Decoder:
             twins=twins,
             leeway=leeway,
             loops=loops,
+        )
+
+    def _inputs(self) -> Iterator[Value]:
+        for name in self._pattern.rule.inputs:
+            if value := self._tensors.get(name):
+                yield from value.node.operands if type(name) is Further else [value]
+
+    def _bind_counts(self) -> bool:
+        """False if a name that counts a repetition has captured another number elsewhere."""
+        counted = (v.term for v in self._mapped if self._pattern.rule.template)
+        return all(
+            self._values.setdefault(term.name, term.number) == term.number
+            for term in counted
+            if isinstance(term, Counted)
         )
 
     def _take_loops(self) -> list[HeldLoop]:

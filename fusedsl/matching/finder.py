@@ -9,6 +9,7 @@ from fusedsl.compiling.graph import needed_ops, pattern_graph
 from fusedsl.compiling.pattern import Pattern
 from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.graph import Node
+from fusedsl.language.limits import REPEATED_SIZE
 from fusedsl.language.rules import Rule
 from fusedsl.matching.anchors import Anchors
 from fusedsl.matching.counts import failed_conditions
@@ -17,9 +18,12 @@ from fusedsl.matching.guards import FailedGuard, failed_guard
 from fusedsl.matching.match import Anchor, Match
 from fusedsl.matching.readings import Bounds
 from fusedsl.matching.refusals import Code, Obstacle, Refusal
+from fusedsl.matching.repetitions import Counts, counts_met
 from fusedsl.matching.search import BUDGET, Search
 
 _LEAST_BUDGET = 500
+_PAIRS_PER_VERTEX = 3
+"""Beyond the budget, so that a large pattern can be mapped at all."""
 
 
 class CompiledRule:
@@ -28,6 +32,7 @@ class CompiledRule:
     def __init__(self, rule: Rule, dialect: Dialect) -> None:
         self.rule, self._dialect = rule, dialect
         self.needed = needed_ops(rule, dialect)
+        self._variants: dict[Counts, CompiledRule | None] = {}
 
     @cached_property
     def pattern(self) -> Pattern:
@@ -35,6 +40,26 @@ class CompiledRule:
 
     def could_match(self, snapshot: Snapshot) -> bool:
         return all(any(op in snapshot.ops for op in ops) for ops in self.needed)
+
+    def variants(self, snapshot: Snapshot) -> Iterator["CompiledRule | Refusal"]:
+        """The rule itself, and one for each other count of its repetitions that the body has."""
+        yield self
+        template = self.rule.template
+        if template is None:
+            return
+        from fusedsl.language.rule_checker import with_counts
+
+        for counts, reader in counts_met(template, snapshot).items():
+            if reader is None:
+                continue
+            if counts not in self._variants:
+                rule = with_counts(template, counts)
+                self._variants[counts] = CompiledRule(rule, self._dialect) if rule else None
+            yield self._variants[counts] or _too_many(self.rule, reader)
+
+    def searchable(self, snapshot: Snapshot) -> list["CompiledRule"]:
+        """Those of its variants that are within the limit."""
+        return [each for each in self.variants(snapshot) if isinstance(each, CompiledRule)]
 
 
 @lru_cache(maxsize=256)
@@ -89,7 +114,7 @@ class Finder:
                 nearest, nearest_merit = failure, merit
         if best is None and self.search.exhausted:
             # Each anchor at which it gives up halves the budget, so that their number cannot multiply it.
-            self._budget = max(self._budget // 2, _LEAST_BUDGET + 3 * len(self.search.G2))
+            self._budget = max(self._budget // 2, _LEAST_BUDGET)
             return _out_of_budget(self.rule, anchor)
         return best or (nearest.refusal() if nearest else None)
 
@@ -97,7 +122,8 @@ class Finder:
         """Every match at the anchor that avoids the `taken` nodes, whatever its guards say."""
         search = self.search
         bounds = Bounds(anchor.scope, taken)
-        for mapping in search.mappings(anchor.root, anchor.value, bounds, self._budget):
+        budget = self._budget + _PAIRS_PER_VERTEX * len(search.G2)
+        for mapping in search.mappings(anchor.root, anchor.value, bounds, budget):
             if match := decode(mapping, search.pattern, anchor, self._snapshot):
                 yield match
 
@@ -125,6 +151,14 @@ class Finder:
         ]
         # Where scopes of one name nest, a match belongs to the innermost.
         return sorted(scoped, key=lambda anchor: -len(anchor.scope or ""))
+
+
+def _too_many(rule: Rule, reader: Node) -> Refusal:
+    reason = f"{reader.label} has {len(reader.inputs):,} operands, and written out for so many"
+    reason += f" the rule would have over {REPEATED_SIZE:,} terms"
+    return Refusal(
+        rule.name, reader.name, Obstacle(Code.BUDGET, reason, reader), "no search was made", 2.0
+    )
 
 
 def _out_of_budget(rule: Rule, anchor: Anchor) -> Refusal:

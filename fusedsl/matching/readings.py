@@ -19,8 +19,10 @@ from fusedsl.compiling.vertices import (
     ChainVertex,
     ChoiceVertex,
     ConstantVertex,
+    FurtherVertex,
     InputVertex,
     LayoutVertex,
+    OpenVertex,
     OpVertex,
     PortVertex,
     SliceVertex,
@@ -128,6 +130,8 @@ class Readings:
             edges = enumerate(self._pattern.operand_edges[vertex])
             sides = (side for side, into in edges if not into or admits(into[0], value))
             return [Candidate(value, (value,), (), side) for side in sides]
+        if type(vertex) is OpenVertex:
+            return self._open_ops(vertex, value, admits)
         if isinstance(vertex, OpVertex):
             is_chain = type(vertex) is ChainVertex
             found = (
@@ -158,6 +162,10 @@ class Readings:
         may_vary = self._pattern.has_loops and type(vertex) is InputVertex
         if may_vary and self._snapshot.loops.varies(candidate.value):
             return False
+        if type(vertex) is FurtherVertex and self._pattern.has_loops:
+            return not any(
+                v.node in self._snapshot.loops.around for v in candidate.at.node.operands
+            )
         if vertex.term in self._pattern.rule.weights:
             # What a layer computes is no near miss. A variable is, and a guard then tells of it.
             return self._snapshot.constants.is_parameter(candidate.value)
@@ -227,6 +235,26 @@ class Readings:
             if _can_exchange(vertex, node):
                 found.append(further_reading(value, spelling, node.inputs[::-1], nodes))
         return found
+
+    def _open_ops(self, vertex: OpenVertex, value: Value, admits: Admits) -> Iterator[Candidate]:
+        """If the op commutes, the rule's own operands may be any of the node's."""
+        port = vertex.further_port
+        edges = [edge for edge in self._pattern.operand_edges[vertex][0] if edge.port != port]
+        for spelling in self._spellings.of(value, vertex.term.ops, respell=False):
+            node = spelling.value.node
+            given = node.operands
+            if not vertex.has_operands(node):
+                continue
+            choices: Iterable[Sequence[int]]
+            if node.schema.commutative and _is_of_numbers(spelling.value):
+                choices = chains.orders(given, len(edges), lambda i, v: admits(edges[i], v))
+            else:
+                choices = [[*range(port), *range(len(given) - len(edges) + port, len(given))]]
+            for places in choices:
+                operands = [given[place] for place in places]
+                others = [each for place, each in enumerate(given) if place not in places]
+                operands.insert(port, self._spellings.bundle(others))
+                yield further_reading(value, spelling, operands, real_nodes(node))
 
     def _ports(self, value: Value) -> Iterator[Candidate]:
         yield Candidate(value, (value.source.node.result,))

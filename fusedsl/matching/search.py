@@ -24,8 +24,8 @@ BUDGET = 100_000
 """Pairs that are tried from one anchor."""
 _BUDGET_TO_IMPROVE = 10_000
 """Further pairs, once there is a match, in search of one with earlier alternatives."""
-_DEEPEST = 15_000
-"""Mapped pairs. networkx recurses for each, and Python 3.11 does that on the C stack."""
+_DEEPEST = 5_000
+"""Vertices for which the usual stack has room."""
 _COST_OF_A_CLIMB = 30
 """In pairs."""
 _MOST_DEAD_ENDS = 10_000
@@ -103,7 +103,12 @@ class Search(DiGraphMatcher):
         if bounds.taken or bounds != self.bounds or len(self._dead_ends) > _MOST_DEAD_ENDS:
             self._dead_ends.clear()
         self._anchor, self.bounds, self._budget = (root, value, 0, None), bounds, budget
-        for mapping in self.subgraph_monomorphisms_iter():
+        found: Any = self.subgraph_monomorphisms_iter()
+        if len(self.G2) > _DEEPEST:
+            from fusedsl.matching.stacks import on_large_stack
+
+            found = on_large_stack(found, len(self.G2))
+        for mapping in found:
             self.conflict = ALL_LEVELS
             self._pairs_left -= len(mapping) // 8  # for decoding it, and for its guards
             yield mapping
@@ -303,7 +308,7 @@ class Search(DiGraphMatcher):
 
     def _spend(self) -> bool:
         self._pairs_left -= 1
-        if self._pairs_left < 0 or len(self.core_1) > _DEEPEST:
+        if self._pairs_left < 0:
             self.exhausted = True
             self.stop()
         return not self.exhausted

@@ -18,6 +18,7 @@ from fusedsl.language.terms import (
     Conditional,
     Folded,
     Formula,
+    Further,
     Literal,
     Operation,
     Output,
@@ -98,11 +99,8 @@ class Builder:
         """Build a node that no term of the rule stands for. `span` is the text that calls for it."""
 
         def term_for(value: Any) -> Term:
-            if not isinstance(value, Value):
-                return Literal(span, ANY, value=value)
-            variable = Variable(span, TENSOR)
-            self._tensors[variable] = value
-            return variable
+            is_tensor = isinstance(value, Value)
+            return self._named(value, span) if is_tensor else Literal(span, ANY, value=value)
 
         key = (op, *operands, *attributes.items())
         if key not in self._emitted or self._emitted[key].node not in self.nodes:
@@ -251,7 +249,9 @@ class Builder:
 
     def _operation(self, term: Operation) -> None:
         schema = term.declared.schema if term.declared else self._schema(term)
-        parts = [self._chosen(part) for part in term.parts]
+        parts = [each for part in term.parts for each in self._spread(self._chosen(part))]
+        if Further in map(type, term.parts) and not self._needs_node(term, parts, schema):
+            return
         ports = schema.operand_ports(len(parts))
         attributes = self._passed_on(term, schema) | {
             name: values.attribute(self._value(value), schema, name, value.span)
@@ -278,6 +278,30 @@ class Builder:
         self.nodes.append(node)
         self.made[term] = node
         self._tensors[term] = self._result(term, 0)
+
+    def _named(self, value: Value, span: Span) -> Term:
+        variable = Variable(span, TENSOR)
+        self._tensors[variable] = value
+        return variable
+
+    def _spread(self, part: Term) -> list[Term]:
+        if type(part) is not Further:
+            return [part]
+        bundle = self._tensors.get(part)
+        return [self._named(value, part.span) for value in bundle.node.operands] if bundle else []
+
+    def _needs_node(self, term: Operation, parts: Sequence[Term], schema: OpSchema) -> bool:
+        """Of an op with further operands. If it would join just one, that stands for it."""
+        if len(parts) < len(schema.inputs):
+            reason = f"{schema.name} would have no operands, as this match has no further ones"
+            raise Obstacle(Code.VALUE, reason, span=term.span)
+        is_single = (
+            len(parts) == len(schema.inputs) and term.ops[0] in self.body.dialect.joining_ops
+        )
+        if is_single and (only := self._tensor(parts[0])):
+            self._tensors[term] = only
+            return False
+        return True
 
     def _passed_on(self, term: Operation, schema: OpSchema) -> dict[str, Any]:
         if term.others is None:

@@ -1,12 +1,13 @@
 """The driver: rules run over a body, round after round, until nothing changes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from fusedsl.analysis.snapshot import Snapshot
 from fusedsl.errors import FuseError
 from fusedsl.ir.edits import apply_edits
 from fusedsl.ir.graph import Body
+from fusedsl.language.rules import Rule
 from fusedsl.matching.anchors import Anchors
 from fusedsl.matching.finder import CompiledRule, Finder
 from fusedsl.matching.match import Match
@@ -42,7 +43,7 @@ class Driver:
                 plans = share_equal_nodes(plans)
             edits = make_edits(plans, self.taken)
             for plan, edit in zip(plans, edits, strict=True):
-                ledger.record(plan.match, edit)
+                ledger.record(plan.match, edit, plan.region.checks)
             if not rewrite:
                 break
             apply_edits(body, edits, may_reorder=any(plan.may_reorder for plan in plans))
@@ -54,11 +55,11 @@ class Driver:
 
     def _round(self, snapshot: Snapshot, ledger: Ledger) -> list[Plan]:
         anchors = Anchors(snapshot)
-        finders = {compiled.rule: Finder(compiled, anchors) for compiled in self.rules}
+        finders: dict[Rule, Finder] = {}
         matches: list[Match] = []
         refusals: list[Refusal] = []
-        for finder in finders.values():
-            for found in finder.find():
+        for compiled in self.rules:
+            for found in _findings(compiled, anchors, finders):
                 if isinstance(found, Match):
                     matches.append(found)
                 else:
@@ -68,7 +69,7 @@ class Driver:
             matched = {m.scope for m in matches} | {r.where for r in refusals if r.in_scope}
             ledger.unmatched_scopes = [
                 (rule, path)
-                for rule in finders
+                for rule in (compiled.rule for compiled in self.rules)
                 if rule.scope
                 for path in snapshot.scopes.instances(rule.scope)
                 if path not in matched
@@ -76,6 +77,20 @@ class Driver:
         plans, unsafe = Selection(snapshot, finders, self.runnable).select(matches)
         ledger.refuse(refusals + unsafe)
         return sorted(plans, key=lambda plan: plan.main.name)
+
+
+def _findings(
+    compiled: CompiledRule, anchors: Anchors, finders: dict[Rule, Finder]
+) -> Iterator[Match | Refusal]:
+    """`finders` gains those that are used."""
+    if not compiled.could_match(anchors.snapshot):
+        return
+    for variant in compiled.variants(anchors.snapshot):
+        if isinstance(variant, Refusal):
+            yield variant
+        else:
+            finders[variant.rule] = Finder(variant, anchors)
+            yield from finders[variant.rule].find()
 
 
 def _endless(ledger: Ledger, last_round: int) -> FuseError:

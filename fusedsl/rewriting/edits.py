@@ -37,6 +37,7 @@ class _Sweeper:
     def freed_by(self, plan: Plan) -> list[Node]:
         gone = [node for node in plan.match.operations if node in plan.region.removed]
         gone += (node for node in plan.region.removed if node in plan.superseded)
+        gone += plan.region.checking
         count = len(gone)
         for node in gone:
             for source in (value.node for value in node.operands):

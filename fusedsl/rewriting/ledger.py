@@ -47,7 +47,7 @@ class Ledger:
         """Give this reason in place of any that its rule has at that place."""
         self._refusals[refusal.rule, refusal.where] = refusal
 
-    def record(self, match: Match, edit: Edit) -> None:
+    def record(self, match: Match, edit: Edit, checks: Iterable[Node]) -> None:
         node = edit.heir
         known = node.schema.attributes
         fusion = Fusion(
@@ -64,6 +64,7 @@ class Ledger:
                 if name in node.attributes and not known[name].derived and not is_private(name)
             },
             replaced=tuple(sorted(each.name for each in edit.removed if not each.implicit)),
+            dropped=tuple(sorted(each.name for each in checks)),
         )
         self.applied.append(AppliedFusion(fusion, edit, match.operations, match.inputs))
         self._fused.add((match.rule.name, match.where))

@@ -1,6 +1,6 @@
 """Taking a loop whole: that nothing in it is lost, and moving out of it what the new nodes need."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from fusedsl.analysis.loops.steps import describe
@@ -14,6 +14,7 @@ from fusedsl.matching.formulas import Bindings
 from fusedsl.matching.loops import HeldLoop
 from fusedsl.matching.match import Match
 from fusedsl.matching.refusals import Code, Obstacle
+from fusedsl.rewriting.checks import checks_in_loops
 
 
 def check_whole(held: HeldLoop, match: Match, snapshot: Snapshot) -> None:
@@ -28,8 +29,9 @@ def check_whole(held: HeldLoop, match: Match, snapshot: Snapshot) -> None:
         row = loop.measures[0]
         reason = f"the loop has a step for each row of {row.operands[1].label}"
         raise Obstacle(Code.LOOP, f"{reason}, and the match leaves out {row.name}", row)
-    for node in (*loop.effects, *_other_branches(held)):
-        if node not in matched:
+    checks = set(checks_in_loops(match))
+    for node in (*loop.effects, *_other_branches(held, checks)):
+        if node not in matched and node not in checks:
             reason = f"the match holds only part of a loop: {node.label} is left out"
             raise Obstacle(Code.LOOP, reason, node)
     for real, spelt in loop.results.items():
@@ -41,10 +43,12 @@ def check_whole(held: HeldLoop, match: Match, snapshot: Snapshot) -> None:
             raise Obstacle(Code.READ_OUTSIDE if use.reader else Code.MODEL_OUTPUT, reason, source)
 
 
-def _other_branches(held: HeldLoop) -> Iterator[Node]:
+def _other_branches(held: HeldLoop, checks: Collection[Node]) -> Iterator[Node]:
     """A branch can stop a step through a control edge, which the view does not show."""
     switches = [node for node in held.loop.inner if node.schema.role is Role.SWITCH]
-    tested = {value for node in switches if node in held.matched for value in node.operands[1:]}
+    guards = {value.node for check in checks for value in check.operands[:1]}
+    known = (node for node in switches if node in held.matched or node in guards)
+    tested = {value for node in known for value in node.operands[1:]}
     return (node for node in switches if not tested.issuperset(node.operands[1:]))
 
 

@@ -10,6 +10,7 @@ from fusedsl.ir.knowledge import Permuted
 from fusedsl.ir.schema import FLOW_ROLES, Role
 from fusedsl.matching.match import Match
 from fusedsl.matching.refusals import Code, Obstacle
+from fusedsl.rewriting.checks import checking_nodes, checks_in_loops, effects_behind, is_check
 from fusedsl.rewriting.loops import check_whole, waits_without_loops
 from fusedsl.rewriting.plumbing import plumbing_of
 from fusedsl.rewriting.sharing import Sharing, known_answer, shape_arithmetic
@@ -30,6 +31,10 @@ class Region:
     device: str
     has_loose_ends: bool
     """Whether it holds nodes that its outputs do not depend on, such as a loop's counter or a Shape."""
+    checking: Collection[Node]
+    """Those of `removed` that only lead to the checks which the rule drops, or are such checks."""
+    checks: Collection[Node]
+    """Those checks, and the ones inside its loops."""
 
     def without_weights(self, used: Collection[Node], freed: Collection[Node]) -> "Region":
         """Once the `used` nodes have been folded into new constants, and the `freed` ones can go."""
@@ -53,6 +58,9 @@ def region_of(match: Match, snapshot: Snapshot) -> Region:
     has_flow = flow is not None and any(node.schema.role in FLOW_ROLES for node in inside)
     if flow and has_flow:
         inside.update(plumbing_of(match, flow))
+    dropped_ops = match.rule.dropped_ops
+    checking = checking_nodes(match, inside, snapshot) if dropped_ops else {}
+    inside.update(checking)
     shared, answered = _settle_outside_uses(match, inside, snapshot)
     removed = {node: None for node in (*inside, *answered) if node not in shared}
     removed.update(
@@ -65,12 +73,15 @@ def region_of(match: Match, snapshot: Snapshot) -> Region:
     if (
         snapshot.has_control_edges
         or match.loops
+        or checking
         or (match.leeway.helpers and not snapshot.body.names_values)
     ):
         waits = _control_inputs(match, [*removed, *shared], snapshot)
         waits = waits_without_loops(waits, match, snapshot) if match.loops else waits
+        waits.update(effects_behind(checking, match, snapshot))
         control_inputs = sorted(waits.difference(removed), key=_name)
         awaited = sorted((node for node in removed if _is_awaited(node, removed)), key=_name)
+    working = (node for node in removed if node not in answered and node not in checking)
     in_loops = (node for held in match.loops for node in held.matched)
     return Region(
         removed=removed,
@@ -78,8 +89,10 @@ def region_of(match: Match, snapshot: Snapshot) -> Region:
         answered=answered,
         control_inputs=tuple(control_inputs),
         awaited=tuple(awaited),
-        device=_device(match, [*(node for node in removed if node not in answered), *in_loops]),
-        has_loose_ends=has_flow or bool(answered or match.loops),
+        device=_device(match, [*working, *in_loops]),
+        has_loose_ends=has_flow or bool(answered or match.loops or checking),
+        checking=checking,
+        checks=[*checks_in_loops(match), *(n for n in checking if is_check(n, dropped_ops))],
     )
 
 

@@ -21,6 +21,8 @@ class Fusion:
     attrs: Mapping[str, Any]
     replaced: tuple[str, ...]
     """The nodes that were removed."""
+    dropped: tuple[str, ...] = ()
+    """The checks that went with them, as the rule's `drop` allows."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -63,12 +63,27 @@ def of_result(value: Value, known: Known, operands: Sequence[Known]) -> tuple[An
             return _spread(operands[operand], count)
         case Sliced(((int(start), int(stop)),), operand) if values := operands[operand].values:
             return values[start:stop]
-        case Joined(0, parts) if len(shape) == 1:
-            pieces = [p.values or (None,) * math.prod(p.shape or ()) for p in operands[:parts]]
-            return tuple(element for piece in pieces for element in piece)
+        case Joined(axis, parts):
+            return _joined(operands[:parts], math.prod(shape[:axis]), count)
         case Elementwise(function):
             return _elementwise(function, operands, count, value.dtype)
     return None
+
+
+def _joined(parts: Sequence[Known], rounds: int, count: int) -> tuple[Any, ...] | None:
+    """Each part gives an equal share of its elements in each of the `rounds`."""
+    if not all(
+        part.shape is not None and all(type(s) is int for s in part.shape) for part in parts
+    ):
+        return None
+    pieces = [part.values or (None,) * math.prod(part.shape or ()) for part in parts]
+    values = tuple(
+        element
+        for turn in range(rounds)
+        for piece in pieces
+        for element in piece[turn * len(piece) // rounds : (turn + 1) * len(piece) // rounds]
+    )
+    return values if len(values) == count else None
 
 
 def _spread(operand: Known, count: int) -> tuple[Any, ...] | None:

@@ -1,6 +1,6 @@
 """The `onnx` dialect."""
 
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,7 @@ def onnx_dialect(opset: int = 0) -> Dialect:
 
     return Dialect(
         name="onnx",
+        make=partial(onnx_dialect, opset),
         schema=schema,
         revisions=_table().revisions,
         op_names=_table().names,
@@ -59,6 +60,7 @@ def onnx_dialect(opset: int = 0) -> Dialect:
         cast_ops=frozenset(["Cast", "CastLike"]),
         layout_ops=frozenset(_LAYOUT_OPS.split()),
         slicing_ops=frozenset(["Gather", "Slice", "Split"]),
+        joining_ops=frozenset(["Concat", "Max", "Mean", "Min", "Sum"]),
         reducing_ops=frozenset(),
         reshape_op="Reshape",
         reciprocal_op="Reciprocal",

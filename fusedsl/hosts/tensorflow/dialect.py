@@ -25,6 +25,7 @@ def tensorflow_dialect() -> Dialect:
 
     return Dialect(
         name="tensorflow",
+        make=tensorflow_dialect,
         schema=lambda op: next(iter(revisions(op)), None),
         revisions=revisions,
         op_names=table.names,
@@ -43,6 +44,7 @@ def tensorflow_dialect() -> Dialect:
         cast_ops=frozenset(["Cast"]),
         layout_ops=frozenset(_LAYOUT_OPS.split()),
         slicing_ops=frozenset(_SLICING_OPS.split()),
+        joining_ops=frozenset(["AddN", "ConcatV2"]),
         reducing_ops=frozenset(["All", "Any", "Max", "Mean", "Min", "Prod", "Sum"]),
         reshape_op="Reshape",
         reciprocal_op="Reciprocal",

@@ -109,7 +109,17 @@ def _compare(call: Call) -> Known:
 
 @TABLE.of("Select")
 def _select(call: Call) -> Known:
-    return Known(both(call.inputs[1].shape, call.inputs[2].shape))
+    """A vector of conditions picks whole rows, which is no broadcast."""
+    effect = Elementwise("where") if call.inputs[0].shape == () else None
+    return Known(both(call.inputs[1].shape, call.inputs[2].shape), None, effect)
+
+
+@TABLE.of(
+    "EluGrad InvGrad LeakyReluGrad ReciprocalGrad Relu6Grad ReluGrad RsqrtGrad SeluGrad SigmoidGrad"
+    " SoftplusGrad SoftsignGrad SqrtGrad TanhGrad"
+)
+def _gradient(call: Call) -> Known:
+    return Known(both(call.inputs[0].shape, call.inputs[1].shape))
 
 
 @TABLE.of("AddN")
@@ -255,8 +265,38 @@ def _pad(call: Call) -> Known:
 def _gather(call: Call) -> Known:
     (axis,) = integers(call.inputs[2]) if call.inputs[2:] else (0,)
     if call.attribute("batch_dims"):
-        return NOTHING
+        batch, source, places = call.attribute("batch_dims"), *map(shape_of, call.inputs[:2])
+        return Known(put(source, axis, *places[batch:]))
     return transfer.gathered(call.inputs[0], call.inputs[1], axis)
+
+
+@TABLE.of("GatherNd")
+def _gather_nd(call: Call) -> Known:
+    *outer, depth = shape_of(call.inputs[1])
+    return Known((*outer, *shape_of(call.inputs[0])[depth:]))
+
+
+@TABLE.of("SparseToDense")
+def _sparse_to_dense(call: Call) -> Known:
+    return Known(elements(call.inputs[1]))
+
+
+@TABLE.of("ScatterNd")
+def _scatter_nd(call: Call) -> Known:
+    return Known(elements(call.inputs[2]))
+
+
+@TABLE.of("DynamicStitch")
+def _stitch(call: Call) -> Known:
+    """Only of short vectors, which is how a gradient works out the shape of a reduction."""
+    count = len(call.inputs) // 2
+    stitched: dict[int, Any] = {}
+    for places, data in zip(call.inputs[:count], call.inputs[count:], strict=True):
+        if shape_of(data) != places.shape:
+            return NOTHING
+        stitched.update(zip(integers(places), elements(data), strict=True))
+    is_whole = sorted(stitched) == list(range(len(stitched)))
+    return vector([stitched[place] for place in range(len(stitched))]) if is_whole else NOTHING
 
 
 @TABLE.of("Slice")

@@ -1,0 +1,48 @@
+"""The counts for which a rule's repetitions are worth writing out."""
+
+from collections.abc import Iterator
+from itertools import product
+
+from fusedsl.analysis.snapshot import Snapshot
+from fusedsl.compiling.vertices import OpVertex
+from fusedsl.ir.graph import Node
+from fusedsl.ir.order import postorder
+from fusedsl.language.rules import RepetitionSite, Template
+from fusedsl.language.terms import Choice, Guarded, Operation, Output
+
+Counts = tuple[int, ...]
+
+
+def counts_met(template: Template, snapshot: Snapshot) -> dict[Counts, Node | None]:
+    """Each with the node that has the largest of them. A join of one operand needs no node."""
+    slots: list[dict[int, Node | None]] = [{1: None} for _ in range(template.slots)]
+    for site in template.sites:
+        for node in _readers(site, snapshot):
+            slots[site.slot].setdefault(len(node.inputs) - site.other_operands, node)
+    return {
+        counts: slots[counts.index(max(counts))][max(counts)]
+        for counts in product(*map(sorted, slots))
+    }
+
+
+def _readers(site: RepetitionSite, snapshot: Snapshot) -> Iterator[Node]:
+    """One operand that looks right is enough, so that a near miss is found too."""
+    in_loops = (node for node in snapshot.loops.around if node.op == site.op)
+    ops = _element_ops(site, snapshot)
+    for node in (*snapshot.by_op.get(site.op, ()), *in_loops):
+        if len(node.inputs) > site.other_operands and (
+            ops is None or any(snapshot.spellings.of(v, ops, respell=True) for v in node.operands)
+        ):
+            yield node
+
+
+def _element_ops(site: RepetitionSite, snapshot: Snapshot) -> set[str] | None:
+    """Those that can give an element, or None if any can."""
+    passing = Choice | Guarded | Output
+    ops: set[str] = set()
+    for term in postorder([site.element], lambda t: t.parts if isinstance(t, passing) else ()):
+        if isinstance(term, Operation):
+            ops.update(OpVertex.of(term, snapshot.body.dialect).host_ops)
+        elif not isinstance(term, passing):
+            return None
+    return ops
