@@ -44,6 +44,8 @@ class Reading(NamedTuple):
     """Those in front of the loop that turn the tensor into a list."""
     odd_places: Any = None
     """Where the rows are put in the list, unless that is sure to be all of them in order."""
+    is_listed: bool = True
+    """Whether the whole tensor is put in a list first. One that is indexed may well be longer."""
 
 
 class Filling(NamedTuple):

@@ -105,4 +105,4 @@ def article(type_: str) -> str:
         return "a list"
     if element_of(type_) and type_ != ANY:
         return "a list of lists" if type_.endswith("ss") else f"a list of {type_}"
-    return f"an {type_}" if type_[0] in "aeiou" else f"a {type_}"
+    return f"an {type_}" if type_[0] in "aeio" else f"a {type_}"

@@ -29,6 +29,7 @@ def check_whole(held: HeldLoop, match: Match, snapshot: Snapshot) -> None:
         row = loop.measures[0]
         reason = f"the loop has a step for each row of {row.operands[1].label}"
         raise Obstacle(Code.LOOP, f"{reason}, and the match leaves out {row.name}", row)
+    _check_lengths(held)
     checks = set(checks_in_loops(match))
     for node in (*loop.effects, *_other_branches(held, checks)):
         if node not in matched and node not in checks:
@@ -41,6 +42,20 @@ def check_whole(held: HeldLoop, match: Match, snapshot: Snapshot) -> None:
             reader = f"{use.reader.label} reads" if use.reader else "is an output of the model"
             reason = f"the loop also gives {real.label}, from {source.label}, which {reader}"
             raise Obstacle(Code.READ_OUTSIDE if use.reader else Code.MODEL_OUTPUT, reason, source)
+
+
+def _check_lengths(held: HeldLoop) -> None:
+    """No tensor that the rule steps through has rows to spare.
+
+    `map_fn` and `scan` ask for equal lengths, so two lists whose lengths are both unknown agree.
+    """
+    loop = held.loop
+    for row in (row for row in loop.rows if row in held.matched and row not in loop.measures):
+        own, measured = row.operands[1], loop.measures[0].operands[1]
+        lengths = [value.sizes[0] if value.sizes else None for value in (own, measured)]
+        if row not in loop.listed or int in map(type, lengths):
+            reason = f"the loop has a step for each row of {measured.label}"
+            raise Obstacle(Code.LOOP, f"{reason}, and {own.label} may have more", own.source.node)
 
 
 def _other_branches(held: HeldLoop, checks: Collection[Node]) -> Iterator[Node]:

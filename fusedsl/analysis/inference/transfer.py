@@ -237,8 +237,16 @@ def tiled(source: Known, times: Sequence[Any]) -> Known:
 def concatenated(parts: Sequence[Known], axis: int) -> Known:
     others = reduce(both, (part.shape and put(part.shape, axis, None) for part in parts))
     lengths: list[Any] = [part.shape[axis] if part.shape else None for part in parts]
-    shape = put(shape_of(Known(others)), axis, None if None in lengths else sum(lengths))
+    shape = put(shape_of(Known(others)), axis, _total(lengths))
     return Known(shape, None, Joined(axis % len(shape), len(parts)) if parts[1:] else RESHAPED)
+
+
+def _total(lengths: Sequence[Any]) -> Any:
+    """A sum of too many terms is an unknown size, which must not cost the other sizes too."""
+    try:
+        return None if None in lengths else sum(lengths)
+    except OverflowError:
+        return None
 
 
 def gathered(source: Known, indices: Known, axis: int) -> Known:

@@ -33,6 +33,8 @@ class Loop:
     effects: list[Node] = field(default_factory=list)
     """Those that may do more than give a value."""
     rows: list[Node] = field(default_factory=list)
+    listed: set[Node] = field(default_factory=set)
+    """Those of them that come from a list of the whole tensor."""
     fillings: list[Filling] = field(default_factory=list)
     results: dict[Value, Value] = field(default_factory=dict)
     """For each real value that the loop gives, how the view spells it."""
@@ -134,6 +136,8 @@ class Viewer:
         if reading := self._forms.reading(copy, loop.index.result):
             copy = self._add(loops.ROW, node.name, loop.index.result, reading.sequence)
             loop.rows.append(copy)
+            if reading.is_listed:
+                loop.listed.add(copy)
             loop.real_nodes += (each for each in reading.nodes if each not in loop.inner)
             self._indices.append((node, reading.index))
             self._refuse_places(reading.odd_places)
@@ -197,11 +201,9 @@ def not_a_counter(value: Value, reader: Node) -> Defect:
     if node.op != loops.STATE.name:
         return Defect(node, f"{wanted}, and reads {node.label}")
     first = node.operands[1]
-    if (
-        first.dtype != "int32"
-        or not first.source.node.is_constant
-        or first.source.node.elements != (0,)
-    ):
+    if first.dtype != "int32":
+        return Defect(first.source.node, f"{wanted}, in int32, and {node.name} is {first.dtype}")
+    if not first.source.node.is_constant or first.source.node.elements != (0,):
         return Defect(
             first.source.node, f"{wanted}, and {node.name} starts at {first.source.node.name}"
         )

@@ -68,7 +68,7 @@ def _picking(node: Node, index: Value) -> Reading | None:
         is_row &= node.settings == {"shrink_axis_mask": 1}
     else:
         return None
-    return Reading(operands[0], index) if is_row and not node.barrier else None
+    return Reading(operands[0], index, is_listed=False) if is_row and not node.barrier else None
 
 
 def _is_zero(value: Value) -> bool:
