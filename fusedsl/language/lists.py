@@ -53,8 +53,14 @@ class Lists:
         """The names that count a repetition which is built, each with its place."""
         self._slots: dict[Hashable, int] = {}
         """For each name that counts, its place in `counts`."""
+        self._counted: dict[tuple[Term, Term], Term] = {}
         self._depth = 0
         self._size = 0
+
+    @property
+    def is_written_out(self) -> bool:
+        """Whether this is a rule that has been checked before, with other counts."""
+        return bool(self._counts)
 
     @property
     def slots(self) -> int:
@@ -156,10 +162,14 @@ class Lists:
         for term in operands:
             if isinstance(term, Repetition) and term.name:
                 others = len(flattened(operands)) - len(term.parts)
-                self.sites.append(RepetitionSite(term.slot, op, others, term.parts[0]))
-                name, number = term.name, len(term.parts)
-                return [Counted(t.span, t.type, (t,), name=name, number=number) for t in results]
+                self.sites.append(RepetitionSite(term.slot, op, others, term.parts[0], results[0]))
+                return [self._counting(result, term.name, len(term.parts)) for result in results]
         return list(results)
+
+    def _counting(self, result: Term, name: Term, number: int) -> Term:
+        """An op that is written twice is one term, and so is this."""
+        counted = Counted(result.span, result.type, (result,), name=name, number=number)
+        return self._counted.setdefault((result, name), counted)
 
     def _wrong(self, span: Span, message: str, help: str = "") -> None:
         self._errors.append(Diagnostic(span, message, help))

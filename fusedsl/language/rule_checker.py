@@ -10,7 +10,7 @@ from fusedsl.language import analysis
 from fusedsl.language.inliner import Inliner, Mode
 from fusedsl.language.lists import flattened
 from fusedsl.language.names import Module, Scope, defined_twice, suggestion
-from fusedsl.language.rules import Rule, RuleOutput, ScopeCondition, Template
+from fusedsl.language.rules import RepetitionSite, Rule, RuleOutput, ScopeCondition, Template
 from fusedsl.language.syntax import Declaration, Item, Name
 from fusedsl.language.terms import (
     TENSOR,
@@ -99,7 +99,7 @@ def check_rule(item: Item, module: Module, inliner: Inliner) -> Rule | None:
     matched.used |= built.used & {variable.name for variable in variables}
     matched.report_unused(exempt=output_names)
     built.report_unused(exempt=[*output_names, *(variable.name for variable in variables)])
-    if len(inliner.errors) == errors_before:
+    if len(inliner.errors) == errors_before and not inliner.lists.is_written_out:
         _check_bindings(outputs, guards, matched, inliner)
         _check_sizes(outputs, declarations, inliner)
     building = _built_operations(outputs)
@@ -117,6 +117,8 @@ def check_rule(item: Item, module: Module, inliner: Inliner) -> Rule | None:
     operations = [*building, *reachable(output.matched for output in outputs)]
     declared = (term.declared for term in operations if isinstance(term, Operation))
     sites = tuple(inliner.lists.sites)
+    if sites and not inliner.lists.is_written_out:
+        sites = _telling_sites(sites, outputs)
     return Rule(
         name=item.name.text,
         span=item.name.span,
@@ -135,6 +137,15 @@ def check_rule(item: Item, module: Module, inliner: Inliner) -> Rule | None:
         dropped_ops=dropped_ops,
         template=Template(item, module, sites, inliner.lists.slots) if sites else None,
     )
+
+
+def _telling_sites(
+    sites: Sequence[RepetitionSite], outputs: Sequence[RuleOutput]
+) -> tuple[RepetitionSite, ...]:
+    """A site that every match has is enough to tell its count."""
+    certain = analysis.always_bound([output.matched for output in outputs if not output.optional])
+    telling = {site.slot: site for site in reversed(sites) if site.result in certain}
+    return (*telling.values(), *(site for site in sites if site.slot not in telling))
 
 
 def with_counts(template: Template, counts: Sequence[int]) -> Rule | None:

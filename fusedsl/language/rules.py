@@ -36,6 +36,7 @@ class RepetitionSite(NamedTuple):
     op: str
     other_operands: int
     element: Term
+    result: Term
 
 
 class Template(NamedTuple):

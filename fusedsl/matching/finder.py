@@ -50,7 +50,7 @@ class CompiledRule:
         from fusedsl.language.rule_checker import with_counts
 
         for counts, reader in counts_met(template, snapshot).items():
-            if reader is None:
+            if reader is None or max(counts) == 1:
                 continue
             if counts not in self._variants:
                 rule = with_counts(template, counts)

@@ -15,8 +15,10 @@ Counts = tuple[int, ...]
 
 def counts_met(template: Template, snapshot: Snapshot) -> dict[Counts, Node | None]:
     """Each with the node that has the largest of them. A join of one operand needs no node."""
-    slots: list[dict[int, Node | None]] = [{1: None} for _ in range(template.slots)]
+    slots: list[dict[int, Node | None]] = [{} for _ in range(template.slots)]
     for site in template.sites:
+        if site.op in snapshot.body.dialect.joining_ops:
+            slots[site.slot].setdefault(1, None)
         for node in _readers(site, snapshot):
             slots[site.slot].setdefault(len(node.inputs) - site.other_operands, node)
     return {
