@@ -19,19 +19,27 @@ def load_rules(
 ) -> RuleSet:
     """Every rule in these files and folders; with none, the bundled library's general rules.
 
-    `enable` adds bundled rules by name, and `disable` takes rules out.
+    `enable` adds bundled rules, by their own names or by a network's. `disable` takes rules out.
     """
     flat = [
         Path(p) for each in paths for p in ([each] if isinstance(each, str | os.PathLike) else each)
     ]
     wanted, unwanted = names(enable), names(disable)
     given = read_rules(flat) if paths else []
-    missing = set(wanted) - {rule.name for rule in given}
-    bundled = bundled_rules() if missing or not paths else []
-    known = {rule.name for rule in (*given, *bundled)}
-    for name in (*wanted, *unwanted):
+    own = {rule.name for rule in given}
+    bundled = bundled_rules() if set(wanted) - own or not paths else []
+    known = own | {rule.name for rule in bundled}
+    networks = {name for rule in (*given, *bundled) for name in rule.networks}
+    for name in wanted:
+        require_known(name, known | networks)
+    for name in unwanted:
         require_known(name, known)
-    rules = given + [r for r in bundled if r.name in missing or not (paths or r.network)]
+
+    def is_on(rule: Rule) -> bool:
+        by_network = not set(rule.networks).isdisjoint(set(wanted) - known)
+        return rule.name in wanted or by_network or not (paths or rule.network)
+
+    rules = given + [rule for rule in bundled if rule.name not in own and is_on(rule)]
     return RuleSet(
         tuple(sorted((r for r in rules if r.name not in unwanted), key=lambda r: r.name))
     )

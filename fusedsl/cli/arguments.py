@@ -79,7 +79,7 @@ def _rules_and_model(parser: argparse.ArgumentParser) -> None:
     parser.epilog = f"{_RULES} {_STATUS}"
     parser.add_argument("paths", nargs="+", metavar="MODEL", help=argparse.SUPPRESS)
     _names(parser, "--outputs", "A,B", "tensors that must stay, beside those that the model names")
-    _names(parser, "--enable", "R,S", "add these bundled rules, such as non-general ones")
+    _names(parser, "--enable", "R,S", "add these bundled rules, or all of a network's")
     _names(parser, "--disable", "R,S", "leave these rules out")
     parser.add_argument(
         "--opset",

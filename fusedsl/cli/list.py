@@ -21,4 +21,4 @@ def run(options: argparse.Namespace) -> None:
     rows = [(rule.name, rule.op, rule.dialect, rule.network or "general") for rule in rules]
     table([("rule", "op", "dialect", "network"), *rows], ["name"])
     if not options.paths:
-        say(("dim", "General rules are on by default; --enable RULE adds another."))
+        say(("dim", "General rules are on by default; --enable takes a rule or a network."))

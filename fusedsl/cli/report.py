@@ -65,7 +65,10 @@ def _fusions(group: Sequence[AppliedFusion]) -> Iterator[str]:
     yield f"<figure><figcaption>After</figcaption>{after}"
     if fusion.attrs:
         yield _table(("attribute", "value"), ((k, show(v)) for k, v in fusion.attrs.items()))
-    yield f"</figure></div><details><summary>All {len(group):,}</summary>"
+    yield "</figure></div>"
+    if dropped := [name for each in group for name in each.fusion.dropped]:
+        yield f"<p>Dropped checks: <code>{text(', '.join(dropped))}</code></p>"
+    yield f"<details><summary>All {len(group):,}</summary>"
     yield _table(("node", "replaced", "attributes"), (_row(each.fusion) for each in group))
     yield "</details></section>"
 

@@ -57,6 +57,8 @@ def _fusions(fusions: Sequence[Fusion]) -> None:
         table(rows, ["good", "name"])
     else:
         say(("bold", "Nothing fused."))
+    if dropped := [place(name, each.function) for each in fusions for name in each.dropped]:
+        say(f"Dropped {plural(len(dropped), 'check')}: {and_more(dropped[0], len(dropped))}")
     say()
 
 

@@ -249,7 +249,9 @@ class Inliner:
         ops = scope.module.dialect.operators.get(operator)
         written = _chain(form) if mode is Mode.MATCH and operator in ("+", "*") else form.parts
         parts = tuple(self.term(part, scope, mode) for part in written)
-        on_tensors = mode is not Mode.GUARD and any(part.type == TENSOR for part in parts)
+        on_tensors = mode is not Mode.GUARD and any(
+            part.type in (TENSOR, types.FULL) for part in parts
+        )
         is_of_sizes = not on_tensors and any(map(_is_size, parts))
         if ops and mode is Mode.MATCH and is_of_sizes:
             formula = self._formula(span, operator, parts[:2])

@@ -73,6 +73,11 @@ class Rule:
     template: Template | None
     """Set if it captures the count of a repetition."""
 
+    @property
+    def networks(self) -> list[str]:
+        """`network` may name several, with commas between them."""
+        return [name.strip() for name in self.network.split(",")] if self.network else []
+
     def __repr__(self) -> str:
         return f"<rule {self.name}>"
 

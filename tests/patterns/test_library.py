@@ -22,8 +22,9 @@ COUNTS = {
     "zoo/hf_bert_fusedln_erf_tf2": {"LayerNorm": 5, "Gelu": 2},
     "zoo/keras3_transformer_tf2": TRANSFORMER,
     "zoo/style_tf1_15": {"InstanceNorm": 16},
-    "zoo/ssd_tf1_15": {"DecodeBboxV2": 1},
+    "zoo/ssd_tf1_15": {"DecodeBboxV2": 1, "BatchMultiClassNonMaxSuppression": 1},
     "zoo/faster_rcnn_tf1_15": {
+        "BatchMultiClassNonMaxSuppression": 2,
         "DecodeBboxV2": 2,
         "NormalizeBBox": 1,
         "ToAbsoluteBBox": 1,
@@ -109,7 +110,7 @@ def test_a_training_graph_is_skipped_as_its_gradients_read_inner_tensors():
     result = fusedsl.apply(shipped(), meta)
     assert result.model == meta
     assert Counter((skip.rule, skip.code) for skip in result.skipped) == {
-        ("LayerNorm", "read-outside"): 5,
+        ("LayerNormGrad", "read-outside"): 5,
         ("GeluTanh", "read-outside"): 2,
     }
     assert all("is read by gradients/" in skip.reason for skip in result.skipped)

@@ -13,7 +13,7 @@ RULES = [rule.name for rule in shipped() if rule.dialect == "tensorflow"]
 
 @pytest.mark.parametrize("rule", RULES)
 def test_no_mutant_is_fused_wrongly(rule, record_property):
-    wrong, tried, fused = wrongly_fused(shipped(rule), *subject(rule))
+    wrong, tried, fused = wrongly_fused(shipped(rule), *subject(rule), most=120)
     record_property("mutants", (tried, fused))
     assert tried > fused > 0
     assert wrong == []

@@ -9,30 +9,28 @@ import tensorflow as tf
 import fusedsl
 from fusedsl.hosts.tensorflow.layouts import put_channels_last
 from tests.support import graphs
+from tests.support.checks import by_score
 from tests.support.data import MODELS, PATTERNS, sample, shipped
 
+C4 = {"RpnProposals": 1, "DecodeBbox": 2, "ROIAlign": 1, "ClipBoxes": 1, "Conv2D": 13}
+FPN = {"RpnProposalsWithScores": 5, "DecodeBbox": 6, "ROIAlign": 4, "ClipBoxes": 1, "Conv2D": 17}
 COUNTS = {
-    "tp_2018feb_c4": {"RpnProposals": 1, "ClipBoxes": 1, "Conv2D": 13},
-    "tp_2018aug_fpn": {"RpnProposalsWithScores": 5, "ClipBoxes": 1, "Conv2D": 17},
-    "tp_2023_fpn_levels": {"RpnProposalsWithScores": 5, "ClipBoxes": 1, "Conv2D": 17},
+    "tp_2018feb_c4": C4 | {"FastrcnnPredictions": 1},
+    "tp_2018aug_fpn": FPN | {"FastrcnnPredictions": 1},
+    "tp_2023_fpn_levels": FPN,
 }
 
 
-def by_score(results):
-    """The last top_k is unsorted, so its rows come in any order."""
-    (scores,) = (value for name, value in results.items() if "score" in name or "prob" in name)
-    return {name: value[np.argsort(scores, kind="stable")] for name, value in results.items()}
-
-
 @pytest.mark.parametrize("name", COUNTS)
-def test_every_proposal_scope_and_the_final_clip(name):
+def test_every_part_of_a_detector(name):
     case = sample(f"tensorpack/{name}")
     bare = fusedsl.apply(shipped(), case.graph)
     assert (Counter(fusion.op for fusion in bare.fusions), bare.skipped) == (COUNTS[name], [])
     runnable = fusedsl.apply(shipped(), case.graph, runnable=True).model
-    with_kernels = graphs.use_kernels(
-        bare.model, type(runnable).FromString(runnable.SerializeToString())
-    )
+    # Without a padded border, rounding decides whether a sample on the image's edge is inside it.
+    but = ["ROIAlign"] if name == "tp_2018feb_c4" else []
+    copy = type(runnable).FromString(runnable.SerializeToString())
+    with_kernels = graphs.use_kernels(bare.model, copy, but)
     for graph in (runnable, with_kernels):
         put_channels_last(graph.node, is_function=False)
         results = graphs.run(graph, case.feeds, case.results)
@@ -43,7 +41,7 @@ def test_verifying_needs_no_kernels_for_channels_first(cli):
     model = MODELS / "tensorpack" / "tp_2023_fpn_levels.pb"
     feeds = model.with_suffix(".io.npz")
     status, out, _ = cli("apply", PATTERNS, model, "--verify", "--feeds", feeds, "--dry-run")
-    assert (status, "Verified: 28 fused tensors" in out) == (0, True)
+    assert (status, "35 fused tensors and 3 model outputs agree" in out) == (0, True)
 
 
 @pytest.mark.parametrize("in_function", [False, True])

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.grappler import tf_optimizer
 
@@ -37,6 +38,12 @@ def optimised(case, only=()):
     return tf_optimizer.OptimizeGraph(config, meta)
 
 
+def by_score(results):
+    """tensorpack's last top_k is unsorted, so its rows come in any order."""
+    (scores,) = (each for each in results.values() if each.dtype.kind == "f" and each.ndim == 1)
+    return {name: value[np.argsort(scores, kind="stable")] for name, value in results.items()}
+
+
 def wrongly_fused(rules, graph, feeds, fusion, most=None):
     """The mutants that fuse and then give other results, and how many were tried and fused."""
     wrong, tried, fused = [], 0, 0
@@ -54,6 +61,8 @@ def wrongly_fused(rules, graph, feeds, fusion, most=None):
             actual = graphs.run(
                 graphs.use_kernels(bare.model, runnable.model), feeds, fusion.outputs
             )
+            if fusion.op == "FastrcnnPredictions":
+                actual, expected = by_score(actual), by_score(expected)
             graphs.assert_close(actual, expected)
         except (AssertionError, tf.errors.OpError):
             wrong.append(mutant.what)

@@ -72,7 +72,7 @@ def sample_names():
 @cache
 def sample(name):
     group, case = name.split("/")
-    if group in ("rpn", "zoo", "tensorpack"):
+    if group in ("rpn", "zoo", "tensorpack", "passes"):
         record = dict(np.load(MODELS / f"{name}.io.npz"))
         return Sample((MODELS / f"{name}.pb").read_bytes(), record)
     archive = _archive(group)

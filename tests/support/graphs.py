@@ -111,14 +111,14 @@ def attributes_of(node):
 _callbacks = tf.Graph()
 
 
-def use_kernels(bare, runnable):
+def use_kernels(bare, runnable, but=()):
     """Make the calls in `runnable` run NumPy kernels, as the nodes in `bare` describe them.
 
     All that is kept of a call is its dtypes, which a bare node does not list for its inputs.
     """
     originals = all_nodes(bare)
     for key, node in all_nodes(runnable).items():
-        if key not in originals or originals[key].op not in kernels.KERNELS:
+        if key not in originals or originals[key].op not in kernels.KERNELS.keys() - set(but):
             continue
         fused, dtypes = originals[key], [tf.as_dtype(t) for t in node.attr["Tout"].list.type]
         assert [t.split(":")[0] for t in node.input] == [t.split(":")[0] for t in fused.input]

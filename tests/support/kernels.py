@@ -211,3 +211,110 @@ def DynamicGRUV2(
         h = np.where(live, z * h + (1 - z) * new, h)
         steps.append([h * live, h, z, r, new, hidden["h"]])
     return tuple(np.stack(steps, axis=1))
+
+
+@kernel
+def DynamicLSTM(x, w, b):
+    h = c = np.zeros((x.shape[1], w.shape[1] // 4), x.dtype)
+    steps = []
+    for xt in x:
+        c, h, *_ = BasicLSTMCell(xt, h, c, w, b, None, forget_bias=1)
+        steps.append(h)
+    return np.stack(steps)
+
+
+def norm_gradients(dy, x, variance, mean, gamma, axes, epsilon):
+    """By the chain rule, through the variance and the mean in turn."""
+    count, others = x.size // mean.size, tuple(range(x.ndim - gamma.ndim))
+    deviation, spread, scaled = x - mean, np.sqrt(variance + epsilon), dy * gamma
+    d_variance = (scaled * deviation).sum(axes, keepdims=True) / (-2 * spread**3)
+    d_mean = -(scaled / spread).sum(axes, keepdims=True)
+    dx = scaled / spread + (2 * deviation * d_variance + d_mean) / count
+    return dx, (dy * deviation / spread).sum(others), dy.sum(others)
+
+
+@kernel
+def LayerNormGrad(dy, x, variance, mean, gamma, *, epsilon):
+    axes = tuple(axis for axis in range(x.ndim) if mean.shape[axis] != x.shape[axis])
+    return norm_gradients(dy, x, variance, mean, gamma, axes, epsilon)
+
+
+@kernel
+def InstanceNormGrad(dy, x, variance, mean, gamma, *, epsilon):
+    return norm_gradients(dy, x, variance, mean, gamma, tuple(range(1, x.ndim - 1)), epsilon)
+
+
+@kernel
+def DecodeBbox(box_predictions, anchors, *, decode_clip):
+    codes, corners = box_predictions.reshape(-1, 4), anchors.reshape(-1, 4)
+    sizes = corners[:, 2:] - corners[:, :2]
+    centres = corners[:, :2] + sizes * (0.5 + codes[:, :2])
+    halves = sizes * np.exp(np.minimum(codes[:, 2:], np.float32(decode_clip))) / 2
+    return np.hstack([centres - halves, centres + halves]).reshape(anchors.shape)
+
+
+def sampling_weights(low, high, cells, size):
+    """[cells, size]: each cell is the mean of two linear samples, which are 0 outside the image."""
+    places = low + (np.arange(2 * cells) + 0.5) * (high - low) / (2 * cells) - 0.5
+    weights = np.maximum(1 - abs(places[:, None] - np.arange(size)), 0)
+    weights[(places < 0) | (places > size - 1)] = 0
+    return weights.reshape(cells, 2, size).mean(1)
+
+
+@kernel
+def ROIAlign(features, rois, rois_n, *, spatial_scale, pooled_height, pooled_width, **rest):
+    assert rest == {"sample_num": 2, "roi_end_mode": 1, "pool_mode": "avg"} and rois_n is None
+    _, channels, height, width = features.shape
+    result = np.zeros((len(rois), channels, pooled_height, pooled_width))
+    for row, (image, *box) in enumerate(rois):
+        x1, y1, x2, y2 = np.float64(box) * spatial_scale
+        down = sampling_weights(y1, y2, pooled_height, height)
+        across = sampling_weights(x1, x2, pooled_width, width)
+        result[row] = down @ features[int(image)] @ across.T
+    return result
+
+
+def survivors(boxes, scores, least, most_overlap, most):
+    kept = []
+    for row in np.argsort(-scores, kind="stable"):
+        is_apart = all(overlap(boxes[row], boxes[i]) <= most_overlap for i in kept)
+        if scores[row] > np.float32(least) and len(kept) < most and is_apart:
+            kept.append(row)
+    return kept
+
+
+@kernel
+def FastrcnnPredictions(rois, score, *, nms_threshold, score_threshold, k):
+    found = [
+        (row, label)
+        for label in range(1, score.shape[1])
+        for row in survivors(rois[:, label - 1], score[:, label], score_threshold, nms_threshold, k)
+    ]
+    rows, labels = np.reshape(sorted(found, key=lambda at: -score[at])[:k], (-1, 2)).astype(int).T
+    return rois[rows, labels - 1], score[rows, labels], labels
+
+
+@kernel
+def BatchMultiClassNonMaxSuppression(
+    boxes, scores, clip_window, num_valid_boxes, *, score_threshold, iou_threshold,
+    max_size_per_class, max_total_size, change_coordinate_frame, transpose_box, image_size,
+):  # fmt: skip
+    assert not transpose_box and not image_size
+    table, counts = np.zeros((len(boxes), max_total_size, 6), "float32"), []
+    for image in range(len(boxes)):
+        valid, found = None if num_valid_boxes is None else num_valid_boxes[image], []
+        for label in range(scores.shape[2]):
+            own, values = boxes[image, :valid, label % boxes.shape[2]], scores[image, :valid, label]
+            for row in survivors(own, values, score_threshold, iou_threshold, max_size_per_class):
+                corners = own[row].reshape(2, 2)
+                if clip_window is not None:
+                    low, high = clip_window[image].reshape(2, 2)
+                    corners = np.maximum(np.minimum(corners, high), low)
+                    if np.prod(corners[1] - corners[0]) <= 0:
+                        continue
+                    corners = (corners - low) / (high - low) if change_coordinate_frame else corners
+                found.append((*corners.flat, values[row], label))
+        found = sorted(found, key=lambda detection: -detection[4])[:max_total_size]
+        table[image, : len(found)] = np.reshape(found, (-1, 6))
+        counts.append(len(found))
+    return table[..., :4], table[..., 4], table[..., 5], counts

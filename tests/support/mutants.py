@@ -10,9 +10,10 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 import fusedsl
+from fusedsl.hosts.tensorflow.layouts import put_channels_last
 from tests.models import export
 from tests.support import graphs
-from tests.support.data import Sample, sample, sample_names, shipped
+from tests.support.data import MODELS, Sample, sample, sample_names, shipped
 
 # Each op is changed to its neighbours in its family, all of which take the same operands.
 FAMILIES = [
@@ -39,6 +40,8 @@ def subject(rule):
     """The smallest test model in which a rule fuses, cut off after its first fusion."""
     (op,) = {each.op for each in shipped(rule) if each.dialect == "tensorflow"}
     likely = [n for n in sample_names() if n.startswith(("rpn/", "zoo/")) or f"/{op}_" in n]
+    likely += [f"passes/{path.stem}" for path in (MODELS / "passes").glob("*.pb")]
+    likely.append("tensorpack/tp_2018aug_fpn")
     likely.sort(key=lambda name: ("half" in name or "16" in name, len(sample(name).data)))
     fresh = (Sample(*export.freeze(b)) for name, b in export.cases() if name.startswith(f"{op}_"))
     for case in chain(map(sample, likely), fresh):
@@ -57,14 +60,24 @@ def subject(rule):
 
 
 def _without_backbone(graph, feeds, fusion, ends):
-    """With the fusion's inputs fed, so that each mutant is quick to read and to run."""
-    arrays = graphs.run(graph, feeds, fusion.inputs)
+    """With the region's float inputs fed, so that each mutant is quick to read and to run."""
+    read = {text for node in graph.node if node.name in fusion.replaced for text in node.input}
+    made = (node for node in graph.node if node.name in read and node.op != "Const")
+    names = [f"{node.name}:0" for node in made if node.name not in fusion.replaced]
+    arrays = _run_on_any_cpu(graph, feeds, names)
+    arrays = {name: each for name, each in arrays.items() if each.dtype.kind == "f" and each.ndim}
     for node in graph.node:
         if (array := arrays.get(f"{node.name}:0")) is not None:
             with tf.Graph().as_default():
                 fed = tf.compat.v1.placeholder(array.dtype, (None, *array.shape[1:]), node.name)
             node.CopyFrom(fed.op.node_def)
-    return tf.compat.v1.graph_util.extract_sub_graph(graph, ends), arrays
+    return tf.compat.v1.graph_util.extract_sub_graph(graph, ends), feeds | arrays
+
+
+def _run_on_any_cpu(graph, feeds, fetches):
+    copy = type(graph).FromString(graph.SerializeToString())
+    put_channels_last(copy.node, is_function=False)
+    return graphs.run(copy, feeds, fetches)
 
 
 def mutants(graph, region, most=None):
@@ -83,7 +96,7 @@ def mutants(graph, region, most=None):
 def results_of(mutant, feeds, fusion):
     """None if the mutant is no model at all."""
     try:
-        return graphs.run(mutant.graph, feeds, fusion.outputs)
+        return _run_on_any_cpu(mutant.graph, feeds, fusion.outputs)
     except (ValueError, tf.errors.OpError):
         return None
 
