@@ -119,6 +119,36 @@ def test_what_differs_is_left_and_named(form, options, told, tmp_path, cli):
     assert told in cli("explain", *words, "--rule", "RunningSum")[1]
 
 
+PAIRED = fusedsl.parse_rules("""
+    rule Paired {
+        input a, b
+        output y
+        match { loop p in a, q in b { y = stack p - q } }
+        replace { y = a - b }
+    }""")
+
+
+@pytest.mark.parametrize(
+    ("lengths", "is_fused"), [((5, 5), True), ((5, 7), False), ((5, None), False)]
+)
+def test_a_second_tensor_may_have_no_rows_to_spare(lengths, is_fused):
+    def differences(a, b):
+        def body(t, rows):
+            return t + 1, rows.write(t, a[t] - b[t])
+
+        start = (0, tf.TensorArray("float32", 5, element_shape=[3]))
+        return tf.while_loop(lambda t, _: t < 5, body, start)[1].stack()
+
+    signature = [tf.TensorSpec([n, 3], name=name) for n, name in zip(lengths, "ab", strict=True)]
+    function = tf.function(differences, signature, autograph=False).get_concrete_function()
+    outputs = [each.name for each in function.outputs]
+    result = fusedsl.apply(PAIRED, function.graph.as_graph_def(), outputs=outputs)
+    assert len(result.fusions) == is_fused
+    assert ["b:0 may have more" in skip.reason for skip in result.skipped] == [True] * (
+        not is_fused
+    )
+
+
 def test_the_loops_words_are_still_names():
     rules = fusedsl.parse_rules("""
         rule R {

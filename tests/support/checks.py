@@ -1,6 +1,7 @@
 """What the tests of several rule files ask of a fusion."""
 
 from collections import Counter
+from itertools import chain
 
 import numpy as np
 import tensorflow as tf
@@ -9,7 +10,7 @@ from tensorflow.python.grappler import tf_optimizer
 import fusedsl
 from tests.support import graphs
 from tests.support.data import shipped
-from tests.support.mutants import mutants, results_of
+from tests.support.mutants import Mutant, mutants, results_of
 
 
 def assert_fuses(case, counts):
@@ -47,7 +48,8 @@ def by_score(results):
 def wrongly_fused(rules, graph, feeds, fusion, most=None):
     """The mutants that fuse and then give other results, and how many were tried and fused."""
     wrong, tried, fused = [], 0, 0
-    for mutant in mutants(graph, fusion.replaced, most):
+    control = Mutant("unchanged", (), graph)
+    for mutant in chain([control], mutants(graph, fusion.replaced, most)):
         tried += 1
         if not fusedsl.find(rules, mutant.graph, outputs=fusion.outputs):
             continue  # `apply` would spend most of the test's time on saying why
