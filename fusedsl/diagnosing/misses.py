@@ -32,6 +32,8 @@ _EFFORT = 1500
 _MOST_CLOSINGS = 8
 """Times that further outputs are looked for, for one suspect."""
 _MOST_SUSPECTS = 80
+_VERTICES_FOR_SUSPECTS = 50_000
+"""Each suspect takes a walk through the whole pattern, so a huge one gets fewer of them."""
 _WIDTH = 6
 _DEPTH = 50
 _FAULT_WEIGHT = 1.5
@@ -91,7 +93,8 @@ class NearSearch(Search):
         self._guessing = False
         self._lookahead.start(Bounds(anchor.scope))
         self._try(anchor, None, most_faults=0)
-        suspects = [None, *self._lookahead.suspects()[:_MOST_SUSPECTS]]
+        most_suspects = min(_MOST_SUSPECTS, _VERTICES_FOR_SUSPECTS // len(self.G2))
+        suspects = [None, *self._lookahead.suspects()[:most_suspects]]
         for most_faults in (1, 3):
             for suspect in suspects if self._best is None else ():
                 self._try(anchor, suspect, most_faults)

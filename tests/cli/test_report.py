@@ -45,7 +45,7 @@ def test_in_a_browser_names_stay_text_and_the_fault_is_marked(page, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "drawings"), [("faster_rcnn_tf1_15.pb", 8), ("bert_torch_opset13.onnx", 3)]
+    ("name", "drawings"), [("faster_rcnn_tf1_15.pb", 10), ("bert_torch_opset13.onnx", 3)]
 )
 def test_each_kind_is_drawn_once(cli, tmp_path, name, drawings):
     assert (

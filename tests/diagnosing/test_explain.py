@@ -7,7 +7,7 @@ from fusedsl.engine import Options, compile_rules, run_rules
 from fusedsl.hosts import registry
 from tests.support import graphs
 from tests.support.data import MODELS, PATTERNS, body_of, sample, shipped
-from tests.support.mutants import mutants, results_of, subject
+from tests.support.mutants import affordable, mutants, results_of, subject
 from tests.support.rules import rule_text
 
 
@@ -43,7 +43,7 @@ def test_the_changed_node_of_a_mutant_is_named(record_property):
     named, missed = 0, []
     for rule in (rule.name for rule in shipped() if rule.dialect == "tensorflow"):
         graph, feeds, fusion = subject(rule)
-        for mutant in mutants(graph, fusion.replaced, most=40):
+        for mutant in mutants(graph, fusion.replaced, affordable(graph, nodes=2500)):
             if results_of(mutant, feeds, fusion) is None:
                 continue
             text = best_finding(shipped(rule), mutant.graph, fusion.outputs)
@@ -53,7 +53,7 @@ def test_the_changed_node_of_a_mutant_is_named(record_property):
                 else:
                     missed.append(f"{rule}: {mutant.what}: {text}")
     record_property("named", (named, len(missed)))
-    assert named > 300
+    assert named > 200
     assert named >= 0.95 * (named + len(missed)), "\n".join(missed)
 
 

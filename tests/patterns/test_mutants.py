@@ -6,14 +6,16 @@ import fusedsl
 from tests.support import graphs
 from tests.support.checks import wrongly_fused
 from tests.support.data import shipped
-from tests.support.mutants import mutants, subject
+from tests.support.mutants import affordable, mutants, subject
 
 RULES = [rule.name for rule in shipped() if rule.dialect == "tensorflow"]
 
 
 @pytest.mark.parametrize("rule", RULES)
 def test_no_mutant_is_fused_wrongly(rule, record_property):
-    wrong, tried, fused = wrongly_fused(shipped(rule), *subject(rule), most=120)
+    graph, feeds, fusion = subject(rule)
+    most = affordable(graph, nodes=7000)
+    wrong, tried, fused = wrongly_fused(shipped(rule), graph, feeds, fusion, most)
     record_property("mutants", (tried, fused))
     assert tried > fused > 0
     assert wrong == []

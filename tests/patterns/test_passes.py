@@ -77,7 +77,9 @@ def test_ties_and_scores_at_the_threshold(name, threshold):
     assert_fuses(with_feeds(case, feeds), {NMS: 1})
 
 
-@pytest.mark.parametrize("name", ["od_nms_90class", "retinanet_filter_3class", "od_nms_batch_of_2"])
+@pytest.mark.parametrize(
+    "name", ["od_nms_5class_window", "retinanet_filter_3class", "od_nms_batch_of_2"]
+)
 def test_one_class_with_another_threshold_is_left_and_named(name, tmp_path, cli):
     graph = sample(f"passes/{name}").graph
     (rule,) = (fusion.rule for fusion in fusedsl.find(shipped(), graph))

@@ -10,7 +10,7 @@ from tensorflow.python.grappler import tf_optimizer
 import fusedsl
 from tests.support import graphs
 from tests.support.data import shipped
-from tests.support.mutants import Mutant, mutants, results_of
+from tests.support.mutants import Mutant, mutants, results_of, run_on_any_cpu
 
 
 def assert_fuses(case, counts):
@@ -60,9 +60,8 @@ def wrongly_fused(rules, graph, feeds, fusion, most=None):
         fused += 1
         runnable = fusedsl.apply(rules, mutant.graph, outputs=fusion.outputs, runnable=True)
         try:
-            actual = graphs.run(
-                graphs.use_kernels(bare.model, runnable.model), feeds, fusion.outputs
-            )
+            with_kernels = graphs.use_kernels(bare.model, runnable.model)
+            actual = run_on_any_cpu(with_kernels, feeds, fusion.outputs)
             if fusion.op == "FastrcnnPredictions":
                 actual, expected = by_score(actual), by_score(expected)
             graphs.assert_close(actual, expected)

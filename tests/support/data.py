@@ -1,5 +1,6 @@
 """The test models, the shipped rules, and the format of case files."""
 
+import os
 import re
 from dataclasses import dataclass
 from functools import cache
@@ -13,6 +14,8 @@ from fusedsl.hosts import registry
 ROOT = Path(__file__).parents[2]
 MODELS = ROOT / "tests" / "models"
 PATTERNS = ROOT / "patterns"
+SCALE = int(os.environ.get("FUSEDSL_TEST_SCALE", "1"))
+"""How many times as many examples the property and mutation tests try."""
 DETECTOR = MODELS / "rpn" / "detector_tf1_5.pb"
 
 

@@ -13,7 +13,7 @@ import fusedsl
 from fusedsl.hosts.tensorflow.layouts import put_channels_last
 from tests.models import export
 from tests.support import graphs
-from tests.support.data import MODELS, Sample, sample, sample_names, shipped
+from tests.support.data import MODELS, SCALE, Sample, sample, sample_names, shipped
 
 # Each op is changed to its neighbours in its family, all of which take the same operands.
 FAMILIES = [
@@ -62,9 +62,9 @@ def subject(rule):
 def _without_backbone(graph, feeds, fusion, ends):
     """With the region's float inputs fed, so that each mutant is quick to read and to run."""
     read = {text for node in graph.node if node.name in fusion.replaced for text in node.input}
-    made = (node for node in graph.node if node.name in read and node.op != "Const")
+    made = (node for node in graph.node if node.name in read and node.input)
     names = [f"{node.name}:0" for node in made if node.name not in fusion.replaced]
-    arrays = _run_on_any_cpu(graph, feeds, names)
+    arrays = run_on_any_cpu(graph, feeds, names)
     arrays = {name: each for name, each in arrays.items() if each.dtype.kind == "f" and each.ndim}
     for node in graph.node:
         if (array := arrays.get(f"{node.name}:0")) is not None:
@@ -74,10 +74,15 @@ def _without_backbone(graph, feeds, fusion, ends):
     return tf.compat.v1.graph_util.extract_sub_graph(graph, ends), feeds | arrays
 
 
-def _run_on_any_cpu(graph, feeds, fetches):
+def run_on_any_cpu(graph, feeds, fetches):
     copy = type(graph).FromString(graph.SerializeToString())
     put_channels_last(copy.node, is_function=False)
     return graphs.run(copy, feeds, fetches)
+
+
+def affordable(graph, nodes):
+    """How many mutants of this graph hold that many nodes in all."""
+    return SCALE * nodes // max(len(graph.node), 100)
 
 
 def mutants(graph, region, most=None):
@@ -96,7 +101,7 @@ def mutants(graph, region, most=None):
 def results_of(mutant, feeds, fusion):
     """None if the mutant is no model at all."""
     try:
-        return _run_on_any_cpu(mutant.graph, feeds, fusion.outputs)
+        return run_on_any_cpu(mutant.graph, feeds, fusion.outputs)
     except (ValueError, tf.errors.OpError):
         return None
 
