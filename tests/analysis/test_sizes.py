@@ -1,7 +1,6 @@
 """Symbolic sizes, contents and layouts, against real runs of random graphs."""
 
 import math
-import os
 import random
 from collections import Counter
 
@@ -14,11 +13,11 @@ from fusedsl.analysis.snapshot import Snapshot
 from fusedsl.hosts import registry
 from fusedsl.ir.knowledge import Permuted, Reshaped
 from fusedsl.ir.sizes import Symbol, symbols
-from tests.support.data import body_of
+from tests.support.data import SCALE, body_of
 from tests.support.onnx_models import model
 from tests.support.tracing import TRACERS
 
-SEEDS = 60 * int(os.environ.get("FUSEDSL_TEST_SCALE", "1"))
+SEEDS = 60 * SCALE
 
 
 def random_size(t, dice, x):

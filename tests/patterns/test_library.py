@@ -75,7 +75,7 @@ def test_counts_hold_without_tensorflow(name, monkeypatch):
 @pytest.mark.parametrize("name", [name for name in sample_names() if name.startswith("tf")])
 def test_exports_of_older_versions(name):
     counts = counts_in(name.split("/")[1])
-    if name.endswith("no_states") and "DynamicRNN" in counts:
+    if name.endswith(("basic_no_states", "lstm_no_states")):
         counts = {"DynamicLSTM": counts["DynamicRNN"]}  # the narrower op wins
     assert_fuses(sample(name), counts)
 

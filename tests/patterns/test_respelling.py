@@ -1,7 +1,6 @@
 """Random spellings of the general rules' maths must fuse. Ones that are nearly right must not go wrong."""
 
 import math
-import os
 import random
 from collections import Counter
 
@@ -10,10 +9,10 @@ import pytest
 
 import fusedsl
 from tests.support import graphs
-from tests.support.data import shipped
+from tests.support.data import SCALE, shipped
 from tests.support.tracing import TRACERS, Tensor
 
-SEEDS = 40 * int(os.environ.get("FUSEDSL_TEST_SCALE", "1"))
+SEEDS = 40 * SCALE
 SLIPS = ["swapped axis", "widening number", "integer division", "narrowing cast", "shuffle"]
 
 
