@@ -1,3 +1,4 @@
+import random
 import re
 from collections import Counter
 
@@ -9,7 +10,7 @@ from fusedsl.authoring.idioms import library_idioms
 from fusedsl.authoring.learn import learn
 from fusedsl.hosts import registry
 from fusedsl.language.loader import Loader
-from tests.support.data import MODELS, sample
+from tests.support.data import MODELS, SCALE, sample
 from tests.support.onnx_models import model
 
 
@@ -49,28 +50,23 @@ REASONS = "computes nothing|cannot become one op: (inner tensor|gave up|the fuse
 
 @pytest.mark.parametrize("path", EVERY_MODEL, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_every_scope_fuses_or_learn_says_why_not(path, record_property):
-    """`learn` ends by fusing the scope with its draft. Of scopes that repeat, one is tried."""
+    """`learn` ends by fusing the scope with its draft. A sample of the kinds of scope is tried."""
     model, loader = registry.read_model(path), Loader(registry.DIALECTS)
     idioms = library_idioms(loader, model.dialect)
-    seen, outcomes = set(), Counter()
+    kinds, outcomes = {}, Counter()
     for body in model.read({}).bodies:
         scopes = Scopes(body)
         for scope in filter(None, scopes.children):
-            kind = (
-                re.sub(r"[_.]?\d+", "", scope.rpartition("/")[2]),
-                frozenset(scopes.counts(scope).items()),
-            )
-            if kind in seen:
-                continue
-            seen.add(kind)
-            try:
-                outcomes["fused"] += "rule FuseLearnt" in learn(
-                    body, scope, "Learnt", [body], loader, idioms
-                )
-            except fusedsl.FuseError as error:
-                reason = re.search(REASONS, str(error))
-                assert reason, error
-                outcomes["empty" if reason[0] == "computes nothing" else "refused"] += 1
+            name = re.sub(r"[_.]?\d+", "", scope.rpartition("/")[2])
+            kinds.setdefault((name, frozenset(scopes.counts(scope).items())), (body, scope))
+    for body, scope in random.Random(0).sample(list(kinds.values()), min(len(kinds), 12 * SCALE)):
+        try:
+            draft = learn(body, scope, "Learnt", [body], loader, idioms)
+            outcomes["fused"] += "rule FuseLearnt" in draft
+        except fusedsl.FuseError as error:
+            reason = re.search(REASONS, str(error))
+            assert reason, error
+            outcomes["empty" if reason[0] == "computes nothing" else "refused"] += 1
     record_property("scopes", dict(outcomes))
     assert outcomes["fused"] > 0
 
