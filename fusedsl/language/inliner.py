@@ -124,6 +124,8 @@ class Inliner:
         for name in names:
             if name.text not in scope.terms:
                 scope.report_undeclared(name, ())
+            elif scope.terms[name.text].type == TENSORS:
+                self.wrong(name.span, f"`{name.text}` is a list, and `shared` names one tensor")
             elif name.text not in scope.later or scope.terms[name.text].type not in (TENSOR, ANY):
                 help = "`shared` names a tensor that a line of the match computes"
                 self.wrong(name.span, f"`{name.text}` stays in any case", help)

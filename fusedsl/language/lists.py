@@ -71,11 +71,11 @@ class Lists:
     ) -> list[Term]:
         """One list for each result of `element`, which inlines the repeated expression."""
         _, index, counted = form.parts
+        name, slot, count = self._count(counted, scope, is_built=is_built)
         if isinstance(index, Name) and scope.knows(index.text):
             first = (scope.later | scope.places).get(index.text, index.span)
             self._errors.append(defined_twice(index, first))
             index = Form(index.span, "_")
-        name, slot, count = self._count(counted, scope, is_built=is_built)
         rows = []
         self._depth += 1
         for number in range(count):
@@ -116,8 +116,8 @@ class Lists:
         if is_built:
             self.built_counts.append((name, limit.span))
         if is_built and key not in self._slots:
-            help = "what is built repeats a fixed number of times, or as often as the match did"
-            self._wrong(limit.span, f"`{limit.text}` counts no repetition in `match`", help)
+            help = "write a number; `replace` may also repeat as often as the match did"
+            self._wrong(limit.span, f"`{limit.text}` counts no repetition that was matched", help)
             return None, 0, 1
         slot = self._slots.setdefault(key, len(self._slots))
         if slot >= limits.COUNTS:

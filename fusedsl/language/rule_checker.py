@@ -162,6 +162,8 @@ def _dropped_ops(item: Item, module: Module, inliner: Inliner) -> Iterator[str]:
         elif revisions[-1].outputs:
             help = "`drop` is for checks that give no value; write this op in `match`"
             inliner.wrong(name.span, f"`{name.text}` has an output", help)
+        elif any(port.mutable or port.dtype == "resource" for port in revisions[-1].inputs):
+            inliner.wrong(name.span, f"`{name.text}` changes a resource, so it is no check")
         yield name.text
 
 

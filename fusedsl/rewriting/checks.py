@@ -34,15 +34,21 @@ def checking_nodes(
     found: dict[Node, None] = {}
     for use in uses:
         if use.reader and use.reader not in inside and use.reader not in found:
-            found.update(_only_checking(use.reader, match, inside, snapshot))
+            checking = _only_checking(use.reader, match, inside, snapshot)
+            # The fused node takes on what the checks wait for, which must not be new to it.
+            is_awaited = any(r in inside for n in checking for r in n.control_readers or ())
+            if is_awaited or not effects_behind(checking, match, snapshot):
+                found.update(checking)
     return found
 
 
 def effects_behind(checking: Collection[Node], match: Match, snapshot: Snapshot) -> list[Node]:
-    """What only a dropped check reads must still be computed, if that does anything else."""
-    known = {*checking, *match.operations, *(value.source.node for value in match.inputs)}
+    """What dropped checks wait for, and what only they read, if that does anything else."""
+    own = {*checking, *match.operations}
+    known = own | {value.source.node for value in match.inputs}
     read = (v.node for node in checking for v in node.operands if v.source.node not in known)
-    return [node for node in read if node.inputs and snapshot.controls.has_effects(node)]
+    awaited = [each for node in checking for each in node.control_inputs if each not in own]
+    return awaited + [node for node in read if snapshot.controls.has_effects(node)]
 
 
 def _only_checking(
@@ -58,8 +64,9 @@ def _only_checking(
         in_branch = bool(flow and outer and flow.of_value(node.result).is_inside(outer))
         if node in inside or any(value.is_output for value in node.results):
             return {}
-        is_fetched = node.is_sink and not in_branch
-        if not is_check(node, ops) and (is_fetched or not node.is_pure):
+        is_pivot = in_branch and node.result.dtype == "bool"
+        is_fetched = node.is_sink and node.result_count > 0 and not is_pivot
+        if is_fetched or not (node.is_pure or is_check(node, ops)):
             return {}
         for reader in (*node.readers, *((node.control_readers or ()) if in_branch else ())):
             if reader not in reached:

@@ -61,3 +61,17 @@ def test_a_branch_that_also_prints_is_no_check(form):
     result = fusedsl.apply(RULES, exported(form, has_print=True), outputs=["y"])
     assert [skip.code for skip in result.skipped] == ["read-outside"]
     assert result.fusions == []
+
+
+def test_a_call_that_checks_and_gives_an_output_stays():
+    @tf.function(autograph=False)
+    def head(inner):
+        tf.debugging.assert_less(inner, 3.0)
+        return 2 * inner
+
+    with tf.Graph().as_default() as graph:
+        inner = -tf.compat.v1.placeholder("float32", [None], "x")
+        tf.negative(inner, "y")
+        head(inner)
+    result = fusedsl.apply(RULES, graph.as_graph_def())
+    assert (result.fusions, [skip.code for skip in result.skipped]) == ([], ["read-outside"])
