@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from fusedsl.api import Result, apply, dialect, find
+    from fusedsl.api import Result, apply, dialect, find, test_rules
     from fusedsl.errors import FuseError, VerificationError
     from fusedsl.hosts.adapter_check import check_graph
     from fusedsl.hosts.protocol import Edit, Graph, NewNode, Node
@@ -12,9 +12,10 @@ if TYPE_CHECKING:
     from fusedsl.language.rules import RuleSet
     from fusedsl.library import load_rules, parse_rules
     from fusedsl.rewriting.results import Fusion, Skip
+    from fusedsl.testing.results import Counterexample, RuleTest
     from fusedsl.verifying.report import Check
 else:
-    _HOMES = "errors", "hosts.protocol", "library", "api", "hosts.adapter_check"
+    _HOMES = "errors", "hosts.protocol", "library", "api", "testing.results", "hosts.adapter_check"
 
     def __getattr__(name: str) -> object:
         """The engine is imported on first use, so that the command can set itself up before."""
@@ -31,6 +32,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Check",
+    "Counterexample",
     "Edit",
     "Facts",
     "FuseError",
@@ -40,6 +42,7 @@ __all__ = [
     "Node",
     "Result",
     "RuleSet",
+    "RuleTest",
     "Skip",
     "VerificationError",
     "apply",
@@ -48,4 +51,5 @@ __all__ = [
     "find",
     "load_rules",
     "parse_rules",
+    "test_rules",
 ]

@@ -16,6 +16,7 @@ from fusedsl.ir.dialect import Dialect
 from fusedsl.language.rules import RuleSet
 from fusedsl.library import PathLike, bundled_rules, names
 from fusedsl.rewriting.results import Fusion, Skip
+from fusedsl.testing.results import CASES, RuleTest
 from fusedsl.verifying.report import Check
 
 M = TypeVar("M")
@@ -105,6 +106,23 @@ def find(rules: RuleSet, model: object, *, outputs: Iterable[str] = ()) -> list[
     source = AdaptedModel(model) if isinstance(model, Graph) else registry.adopt(model)
     options = Options(names(outputs or ()), rewrite=False)
     return run_rules(compile_rules(rules, source), source, options).fusions
+
+
+def test_rules(
+    rules: RuleSet, *, cases: int = CASES, seed: int = 0, model: object = None
+) -> list[RuleTest]:
+    """Look for a counterexample to each rule. The matches in `model` serve as starting points."""
+    _require_rules(rules)
+    if not (isinstance(cases, int) and cases > 0 and isinstance(seed, int)):
+        raise FuseError("`cases` must be an integer above 0, and `seed` an integer")
+    from fusedsl.testing.campaign import run_campaigns
+
+    owned = None if model is None else registry.adopt(model)
+    return list(run_campaigns(list(rules), owned, cases, seed))
+
+
+# pytest would otherwise collect it from a module that imports it by name.
+vars(test_rules)["__test__"] = False
 
 
 def dialect(name: str, *, opset: int | None = None) -> Dialect:

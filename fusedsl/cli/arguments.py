@@ -14,6 +14,7 @@ _SUMMARIES = {
     "scopes": "show a model's scopes, with their op counts",
     "learn": "print a rule drafted from one scope of a model",
     "check": "report every error in rule files",
+    "test": "look for a small model that a rule would fuse wrongly",
     "list": "list rules with their ops",
 }
 _RULES = (
@@ -180,6 +181,30 @@ def _check(parser: argparse.ArgumentParser) -> None:
     _json(parser)
 
 
+def _count(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError
+    return int(text)
+
+
+_count.__name__ = "positive integer"
+
+
+def _test(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    parser.epilog = (
+        "Exit status: 0 every rule passed; 1 a rule has a counterexample, or was not tested;"
+        " 2 unusable input or usage."
+    )
+    add("paths", nargs="*", metavar="RULES", help="default: the whole bundled library")
+    _names(parser, "--rule", "R", "only these rules")
+    add("--cases", metavar="N", type=_count, help="models to try for each rule (default: 200)")
+    add("--seed", metavar="N", type=int, default=0, help="another seed tries other cases")
+    add("--model", metavar="M", help="also start from this model's matches")
+    add("--save", metavar="FOLDER", help="write each counterexample's model and feeds there")
+    _json(parser)
+
+
 def _list(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="*", metavar="RULES", help="default: the bundled library")
     _json(parser)
@@ -191,5 +216,6 @@ _BUILDERS = {
     "scopes": _scopes,
     "learn": _learn,
     "check": _check,
+    "test": _test,
     "list": _list,
 }

@@ -15,13 +15,15 @@ from fusedsl.library import load_rules
 _MODEL_SUFFIXES = (".pb", ".pbtxt", ".meta", ".onnx")
 
 
-def rules_and_model(options: argparse.Namespace) -> tuple[RuleSet, Model]:
-    *rule_paths, model_path = map(Path, options.paths)
+def refuse_models(rule_paths: Sequence[Path], advice: str) -> None:
     for path in rule_paths:
         if path.suffix in _MODEL_SUFFIXES:
-            raise FuseError(
-                f"{path}: expected rules here; the model goes last, and -o names the output"
-            )
+            raise FuseError(f"{path}: expected rules here; {advice}")
+
+
+def rules_and_model(options: argparse.Namespace) -> tuple[RuleSet, Model]:
+    *rule_paths, model_path = map(Path, options.paths)
+    refuse_models(rule_paths, "the model goes last, and -o names the output")
     if model_path.suffix == ".fuse":
         raise FuseError(
             f"{model_path}: expected a model here; the model goes last, after the rules"

@@ -90,6 +90,7 @@ class Progress:
     def shown(self) -> Iterator["Progress"]:
         """Meanwhile, the logs of native libraries are kept off standard error."""
         visible = is_terminal(sys.stderr)
+        self._over.clear()
         with silenced() as descriptor:
             thread = threading.Thread(target=self._draw, args=(descriptor,), daemon=True)
             if visible:

@@ -1,6 +1,7 @@
 """What each host gives the rest of fusedsl: a whole model, and a way to run it."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
@@ -10,11 +11,12 @@ from fusedsl import files
 from fusedsl.errors import FuseError
 from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.facts import Facts
-from fusedsl.ir.graph import Body, Node, Value
+from fusedsl.ir.graph import Body, BuiltNode, Node, Value
 from fusedsl.ir.schema import OpSchema
 
 Site = tuple[str | None, str]
 """A body's label, and the name of a tensor in that body."""
+Feeds = Mapping[str, Any]
 
 LARGE_WEIGHT = 1 << 16
 """Elements from which a light copy does not hold a weight."""
@@ -108,17 +110,37 @@ class Observed:
 class Runner(Protocol):
     def entries(self, outputs: Sequence[str]) -> Sequence[Entry]: ...
 
-    def run(
-        self,
-        entry: Entry,
-        feeds: Mapping[str, Any],
-        watch: Collection[Site],
-        nudge: Collection[Site] = (),
-    ) -> Observed:
+    def load(
+        self, entry: Entry, watch: Collection[Site], nudge: Collection[Site] = ()
+    ) -> AbstractContextManager[Callable[[Feeds], Observed]]:
         """The readers of the floats at `nudge` get them changed in the last place.
 
-        Raises RunFailed with the runtime's own words.
+        Loading and running both raise RunFailed, with the runtime's own words.
         """
+
+    def run(
+        self, entry: Entry, feeds: Feeds, watch: Collection[Site], nudge: Collection[Site] = ()
+    ) -> Observed:
+        with self.load(entry, watch, nudge) as run:
+            return run(feeds)
+
+
+class Workshop(Protocol):
+    """Makes small models from nothing."""
+
+    suffix: str
+    words: Mapping[str, Sequence[str]]
+    """For the names of common attributes, the strings that they can hold."""
+
+    def opsets(self) -> Sequence[int]:
+        """Those worth trying, newest first."""
+
+    def empty_body(self, opset: int, declared: Mapping[str, OpSchema]) -> Body: ...
+
+    def assemble(
+        self, inputs: Sequence[Value], nodes: Sequence[BuiltNode], outputs: Sequence[Value]
+    ) -> bytes:
+        """A model of nodes that were built for an empty body. Equal symbolic sizes get one name."""
 
 
 class RunFailed(FuseError):

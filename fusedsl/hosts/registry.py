@@ -7,7 +7,7 @@ from typing import Any
 
 from fusedsl.errors import FuseError
 from fusedsl.hosts import formats
-from fusedsl.hosts.model import Model, Runner
+from fusedsl.hosts.model import Model, Runner, Workshop
 from fusedsl.hosts.onnx.dialect import import_onnx, onnx_dialect
 from fusedsl.hosts.tensorflow import model as tensorflow
 from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
@@ -85,3 +85,14 @@ def runner(model: Model) -> Runner:
 
     assert isinstance(model, OnnxModel)
     return OnnxRunner(model)
+
+
+def workshop(dialect: str) -> Workshop:
+    if dialect == "tensorflow":
+        from fusedsl.hosts.tensorflow.workshop import TensorFlowWorkshop
+
+        return TensorFlowWorkshop()
+    import_onnx("testing a rule of the onnx dialect")
+    from fusedsl.hosts.onnx.workshop import OnnxWorkshop
+
+    return OnnxWorkshop()

@@ -17,6 +17,7 @@ from fusedsl.ir.knowledge import Effect, Known, Sizes, static_part
 from fusedsl.ir.numbers import unpack
 from fusedsl.ir.order import postorder
 from fusedsl.ir.schema import OpSchema, Role
+from fusedsl.ir.sizes import Size
 
 
 class Barrier(StrEnum):
@@ -385,6 +386,12 @@ class Inference(Protocol):
 
     def derived_sizes(self, value: Value) -> Sizes | None:
         """What follows from the model's inputs alone, whatever the file notes of inner values."""
+
+    def symbol(self, value: Value, axis: int, name: str = "") -> Size:
+        """The unknown that stands for the length of this axis."""
+
+    def covers(self, node: Node) -> bool:
+        """Whether the quick means know this node's op."""
 
     def states_more(self, value: Value, equal: Value) -> bool:
         """Whether the format's own inference knows sizes of `value` that it does not of `equal`."""

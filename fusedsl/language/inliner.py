@@ -33,6 +33,7 @@ from fusedsl.language.terms import (
     Blank,
     Choice,
     Conditional,
+    Decision,
     Folded,
     Formula,
     Further,
@@ -216,9 +217,14 @@ class Inliner:
         if mode in (Mode.BUILD, Mode.GUARD):
             help = "write `or`" if mode is Mode.GUARD else "say which one to build"
             return [self.wrong(form.span, "alternatives can only be matched", help)]
-        decision = object()
+        decision = Decision(tuple(option.span for option in form.parts))
         return [
-            Choice(form.span, types.common([o.type for o in column]) or TENSOR, column, decision)
+            Choice(
+                form.span,
+                types.common([o.type for o in column]) or TENSOR,
+                column,
+                decision=decision,
+            )
             for column in zip(*options, strict=True)
         ]
 
@@ -449,7 +455,9 @@ class Inliner:
                     for each in lists
                 ]
                 columns = zip(*options, strict=False)
-                return [Choice(call.span, TENSOR, each, operand.decision) for each in columns]
+                return [
+                    Choice(call.span, TENSOR, each, decision=operand.decision) for each in columns
+                ]
         keys: dict[str, Span] = {}
         for key, _ in call.keywords:
             if keys.setdefault(key.text, key.span) is not key.span:

@@ -59,7 +59,9 @@ class LoopInliner:
             self._wrong(loop.span, "nothing says how many steps this loop has", help)
         counted = tuple(sequence for _, sequence in rows[:1] if self._is_built)
         heads = tuple(_operation(loops.INDEX, loop.span, each, *counted) for each in options)
-        index = Choice(loop.span, TENSOR, heads, object()) if heads[1:] else heads[0]
+        index: Term = heads[0]
+        if isinstance(limit, Choice):
+            index = Choice(loop.span, TENSOR, heads, decision=limit.decision)
         for counter in counters:
             self._define(counter, index)
         for line, sequence in rows:

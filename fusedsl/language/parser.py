@@ -127,7 +127,7 @@ class _Builder(Transformer[Token, File], threading.local):
     def _led_by_keyword(self, parts: list[Any]) -> Clause:
         return Clause(self._span(parts[0]), str(parts[0]), tuple(parts[1:]))
 
-    attributes = body = domain = network = scope = weights = drop = _led_by_keyword
+    attributes = body = domain = network = scope = weights = drop = example = _led_by_keyword
     inputs = outputs = captures = match = shared = where = replace = _led_by_keyword
 
     def ports(self, parts: list[Any]) -> Clause:
@@ -163,6 +163,12 @@ class _Builder(Transformer[Token, File], threading.local):
 
     def tensor(self, parts: list[Any]) -> Declaration:
         return Declaration(parts[0], parts[1] is not None, tensor_type=parts[2])
+
+    def sample_type(self, parts: list[Any]) -> Declaration:
+        return Declaration(parts[0], tensor_type=parts[1])
+
+    def sample_value(self, parts: list[Any]) -> Assignment:
+        return self.assignment(parts)
 
     def further(self, parts: list[Any]) -> Declaration:
         return Declaration(parts[0], optional=True, is_list=True)

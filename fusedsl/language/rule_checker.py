@@ -7,6 +7,7 @@ from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.order import postorder
 from fusedsl.ir.schema import FLOW_ROLES
 from fusedsl.language import analysis
+from fusedsl.language.examples import check_examples
 from fusedsl.language.inliner import Inliner, Mode
 from fusedsl.language.lists import flattened
 from fusedsl.language.names import Module, Scope, defined_twice, suggestion
@@ -96,6 +97,7 @@ def check_rule(item: Item, module: Module, inliner: Inliner) -> Rule | None:
     for name in item.entries("shared"):
         if name.text in output_names:
             inliner.wrong(name.span, f"`{name.text}` is an output, so anything may read it")
+    examples = tuple(check_examples(item, matched, inliner))
     matched.used |= built.used & {variable.name for variable in variables}
     matched.report_unused(exempt=output_names)
     built.report_unused(exempt=[*output_names, *(variable.name for variable in variables)])
@@ -136,6 +138,7 @@ def check_rule(item: Item, module: Module, inliner: Inliner) -> Rule | None:
         declared_ops=tuple(dict.fromkeys(op for op in declared if op)),
         dropped_ops=dropped_ops,
         template=Template(item, module, sites, inliner.lists.slots) if sites else None,
+        examples=examples,
     )
 
 

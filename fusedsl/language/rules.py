@@ -8,7 +8,7 @@ from fusedsl.ir.schema import OpSchema
 from fusedsl.language.names import Module
 from fusedsl.language.source import Span
 from fusedsl.language.syntax import Item
-from fusedsl.language.terms import Op, Term, Variable
+from fusedsl.language.terms import Declared, Op, Term, Variable
 
 
 class ScopeCondition(NamedTuple):
@@ -27,6 +27,15 @@ class RuleOutput(NamedTuple):
     optional: bool
     matched: Term
     built: Term
+
+
+class Example(NamedTuple):
+    """A place from which to start testing a rule. It has no part in fusing."""
+
+    types: Mapping[str, Declared]
+    """Of inputs."""
+    values: Mapping[str, Term]
+    """Of captured constants and of sizes."""
 
 
 class RepetitionSite(NamedTuple):
@@ -72,6 +81,7 @@ class Rule:
     """Checks that may go with a match."""
     template: Template | None
     """Set if it captures the count of a repetition."""
+    examples: tuple[Example, ...]
 
     @property
     def networks(self) -> list[str]:

@@ -114,10 +114,17 @@ class Output(Term):
     port: int = 0
 
 
-@dataclass(eq=False, repr=False, slots=True)
-class Choice(Term):
-    decision: object = None
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Decision:
     """Shared by the results of one `a, b = p | q`, which must all take the same side."""
+
+    sides: tuple[Span, ...]
+    """Where each alternative is written."""
+
+
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
+class Choice(Term):
+    decision: Decision
 
 
 @dataclass(eq=False, repr=False, slots=True)

@@ -22,6 +22,10 @@ class Route(NamedTuple):
 
 
 def route_for(term: Rearranged, operand: Value, bindings: Bindings) -> Route:
+    return shortest_route(operand, moves_of(term, operand, bindings))
+
+
+def moves_of(term: Rearranged, operand: Value, bindings: Bindings) -> Sequence[Move]:
     """Binds the sizes that only the first shape names."""
     assert term.source is not None
     for thorough in (False, True):
@@ -40,7 +44,7 @@ def route_for(term: Rearranged, operand: Value, bindings: Bindings) -> Route:
     if moves is None:
         reason = f"cannot work out the sizes in `{term.span.text}`, or one of them is 0"
         raise Obstacle(Code.VALUE, reason, span=term.span)
-    return shortest_route(operand, moves)
+    return moves
 
 
 def reshape_route(operand: Value, sizes: Sizes) -> Route:

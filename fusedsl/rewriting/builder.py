@@ -1,6 +1,7 @@
 """Building nodes from the terms of a `replace` or a `body`."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, cast
 
@@ -41,7 +42,7 @@ INSIDE = "fused_body/"
 and the result must not be the name of another node."""
 _LARGEST_FULL = 1 << 16
 """Elements. A larger uniform tensor is made when the model runs."""
-_PARAMETER = OpSchema("_Parameter")
+PARAMETER = OpSchema("_Parameter")
 
 
 class Builder:
@@ -63,9 +64,10 @@ class Builder:
         self._tensors = dict(bindings.tensors)
         """What the match has bound, and what has been built so far."""
         self._bindings = Bindings(dict(bindings.values), self._tensors)
-        self._inputs = [
+        self.sources = [
             v for t, v in self._tensors.items() if type(t) is Variable and t.type == TENSOR
         ]
+        """The tensors whose shapes may be read."""
         self._may_read_model_inputs = may_read_model_inputs
         self._emitted: dict[Hashable, Value] = {}
         self._expected: dict[Term, dict[int, Value]] = {}
@@ -97,18 +99,28 @@ class Builder:
 
     def emit(self, span: Span, op: str, *operands: Any, **attributes: Any) -> Value:
         """Build a node that no term of the rule stands for. `span` is the text that calls for it."""
-
-        def term_for(value: Any) -> Term:
-            is_tensor = isinstance(value, Value)
-            return self._named(value, span) if is_tensor else Literal(span, ANY, value=value)
-
         key = (op, *operands, *attributes.items())
         if key not in self._emitted or self._emitted[key].node not in self.nodes:
-            named = {name: term_for(value) for name, value in attributes.items()}
-            term = Operation(span, TENSOR, tuple(map(term_for, operands)), (op,), named)
-            self._operation(term)
-            self._emitted[key] = self._tensors[term]
+            self._emitted[key] = self.apply(
+                Operation(span, TENSOR, (), (op,)), operands, attributes
+            )[0]
         return self._emitted[key]
+
+    def apply(
+        self, like: Operation, operands: Sequence[Any], attributes: Mapping[str, Any]
+    ) -> list[Value]:
+        """The results of the op of `like`, given tensors, plain values, or None for what is left out."""
+        span = like.span
+
+        def term_for(value: Any) -> Term:
+            if isinstance(value, Value):
+                return self._named(value, span)
+            return Blank(span, ANY) if value is None else Literal(span, ANY, value=value)
+
+        named = {name: term_for(value) for name, value in attributes.items()}
+        term = replace(like, parts=tuple(map(term_for, operands)), attributes=named, others=None)
+        self._operation(term)
+        return [self._result(term, port) for port in range(term.results)]
 
     def operand(self, value: Any, dtype: str | None, label: str, span: Span) -> Value:
         """A constant, unless `value` holds symbolic sizes."""
@@ -127,19 +139,19 @@ class Builder:
                 return self._constant(nested, dtype, label, span)
             number = self._constant(value.element, dtype, label, span)
             return cast(Value, dialect.phrases.expand(emit, number, value.sizes))
-        sizes = value if type(value) is tuple else (value,)
+        sizes, shape = values.flattened(value)
         if Polynomial not in map(type, sizes) or not all(isinstance(each, Size) for each in sizes):
             return self._constant(value, dtype, label, span)
         try:
             result: Value = Lengths(
-                self.body, emit, self._inputs, self._may_read_model_inputs
+                self.body, emit, self.sources, self._may_read_model_inputs
             ).vector(sizes)
         except NoSource as error:
             raise Obstacle(
                 Code.UNKNOWN_FACT, f"cannot build `{span.text}`: {error}", span=span
             ) from None
-        if type(value) is not tuple:
-            result = dialect.phrases.reshape(emit, result, ())
+        if len(shape) != 1:
+            result = dialect.phrases.reshape(emit, result, shape)
         if result.dtype != dtype:
             result = dialect.phrases.cast(emit, result, dtype)
         return result
@@ -190,7 +202,7 @@ class Builder:
         value = self._bindings.evaluate_sizes(term, thorough=False)
         if isinstance(value, Unknown):
             value = with_sizes(self._bindings.evaluate_partly(term))
-        if isinstance(value, Full):
+        if isinstance(value, Full) and not isinstance(term, Literal):
             value = Full(self._sizes(term.parts[0]), value.element)
         return self._value(term) if first_unknown(value) else value
 
@@ -210,7 +222,7 @@ class Builder:
             self.bypassed += (
                 value.node for value in route.chain[:-1] if value.node not in self.nodes
             )
-            self._inputs.append(route.chain[-1])
+            self.sources.append(route.chain[-1])
             return arranging.follow(route, emit)
         subscripts = [self._subscript(each) for each in term.subscripts]
         result: Value = self.body.dialect.phrases.subscript(emit, operand, subscripts)
@@ -417,7 +429,7 @@ def new_function(caller: BuiltNode, arguments: Sequence[Value]) -> Body:
     function.inference, function.owner = outer.inference, caller
     function.names_values = outer.names_values
     for index, argument in enumerate(arguments):
-        node = BuiltNode(function, f"input_{index}", _PARAMETER)
+        node = BuiltNode(function, f"input_{index}", PARAMETER)
         node.implicit = True
         node.state_results([Facts(argument.dtype)])
         node.result.original = argument.original

@@ -31,12 +31,17 @@ def attach_bodies(builder: Builder) -> bool:
                 reason = f"the body of {node.schema.name} gives {result.dtype} for `{port.name}`"
                 raise Obstacle(Code.DTYPE, f"{reason}, not {value.dtype}", span=term.span)
             value.stated = Facts(result.dtype, value.stated.shape)
-        _anchor_loop_constants(inner.nodes)
-        nodes, loops = inner.nodes, inner.body.dialect.loops
-        if loops and any(each.op in LOOP_OPS for each in nodes):
-            nodes, results = loops.lower(nodes, results)
-        _implement(node, inner.body, nodes, results)
+        _implement(node, inner.body, *with_real_loops(inner, results))
     return True
+
+
+def with_real_loops(builder: Builder, results: list[Value]) -> tuple[list[BuiltNode], list[Value]]:
+    """Its nodes and these results, with each loop as the dialect runs it."""
+    _anchor_loop_constants(builder.nodes)
+    loops = builder.body.dialect.loops
+    if loops and any(each.op in LOOP_OPS for each in builder.nodes):
+        return loops.lower(builder.nodes, results)
+    return builder.nodes, results
 
 
 def _anchor_loop_constants(nodes: Sequence[Node]) -> None:

@@ -44,17 +44,23 @@ def passed_on(giver: Node, schema: OpSchema, named: Collection[str], span: Span)
     return attributes
 
 
-def tensor(value: Any, dtype: str, span: Span | None) -> tuple[tuple[Any, ...], tuple[int, ...]]:
-    """The elements of a scalar or nested list, as `dtype`, and its shape."""
+def flattened(value: Any) -> tuple[tuple[Any, ...], tuple[int, ...]]:
+    """The elements of a scalar or nested list, and its shape."""
     level, shape = [value], []
     while level and all(type(each) is tuple and len(each) == len(level[0]) for each in level):
         shape.append(len(level[0]))
         level = [element for each in level for element in each]
+    return tuple(level), tuple(shape)
+
+
+def tensor(value: Any, dtype: str, span: Span | None) -> tuple[tuple[Any, ...], tuple[int, ...]]:
+    """The same, with the elements as `dtype`."""
+    level, shape = flattened(value)
     is_plain = all(isinstance(each, int | float | str) for each in level)
     elements = tuple(converted(each, dtype) for each in level) if is_plain else (None,)
     if None in elements:
         raise Obstacle(Code.VALUE, f"{show(value)} cannot be stored as {dtype}", span=span)
-    return elements, tuple(shape)
+    return elements, shape
 
 
 def natural_dtype(value: Any, dialect: Dialect) -> str:

@@ -29,6 +29,9 @@ class TableInference:
     def derived_sizes(self, value: Value) -> Sizes | None:
         return self._derived.known(value).shape
 
+    def covers(self, node: Node) -> bool:
+        return node.op in self._table
+
     def states_more(self, value: Value, equal: Value) -> bool:
         return False
 

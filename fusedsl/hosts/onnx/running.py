@@ -2,13 +2,14 @@
 
 import re
 import zlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from onnx import helper
 
 from fusedsl.errors import FuseError
-from fusedsl.hosts.model import Entry, NoKernel, Observed, RunFailed, Site
+from fusedsl.hosts.model import Entry, Feeds, NoKernel, Observed, RunFailed, Runner, Site
 from fusedsl.hosts.onnx.attributes import value_facts
 from fusedsl.hosts.onnx.model import OnnxModel
 from fusedsl.hosts.onnx.probes import Probes
@@ -18,7 +19,7 @@ _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _DROPOUT_SEED_SINCE = 12
 
 
-class OnnxRunner:
+class OnnxRunner(Runner):
     def __init__(self, model: OnnxModel) -> None:
         try:
             import onnxruntime
@@ -44,13 +45,10 @@ class OnnxRunner:
         )
         return [entry] if entry.fetches else []
 
-    def run(
-        self,
-        entry: Entry,
-        feeds: Mapping[str, Any],
-        watch: Collection[Site],
-        nudge: Collection[Site] = (),
-    ) -> Observed:
+    @contextmanager
+    def load(
+        self, entry: Entry, watch: Collection[Site], nudge: Collection[Site] = ()
+    ) -> Iterator[Callable[[Feeds], Observed]]:
         model = self._model.copy()
         probes = Probes(model.read({}), watch, nudge)
         graph = model.proto.graph
@@ -68,22 +66,32 @@ class OnnxRunner:
         if model.path:
             key = "session.model_external_initializers_file_folder_path"
             options.add_session_config_entry(key, str(model.path.parent.absolute()))
-        try:
+        with self._explaining():
             data = model.proto.SerializeToString()
             session = self._runtime.InferenceSession(data, options, ["CPUExecutionProvider"])
-            values = dict(zip(names, session.run(names, dict(feeds)), strict=True))
+
+        def run(feeds: Feeds) -> Observed:
+            with self._explaining():
+                values = dict(zip(names, session.run(names, dict(feeds)), strict=True))
+            # A branch that is not taken gives an empty tensor in place of its value.
+            sites = {
+                site: [values[name]] if site[0] is None or values[name].size else []
+                for site, name in probes.fetches.items()
+            }
+            return Observed({name: values[name] for name in entry.fetches}, sites)
+
+        yield run
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:  # its errors have no common base
             is_missing = isinstance(
                 error, self._runtime.capi.onnxruntime_pybind11_state.NotImplemented
             )
             cause = re.sub(r"^.* : ", "", " ".join(str(error).split()))[:300]
             raise (NoKernel if is_missing else RunFailed)(cause) from None
-        # A branch that is not taken gives an empty tensor in place of its value.
-        sites = {
-            site: [values[name]] if site[0] is None or values[name].size else []
-            for site, name in probes.fetches.items()
-        }
-        return Observed({name: values[name] for name in entry.fetches}, sites)
 
 
 def _seed_random_ops(model: Any) -> None:

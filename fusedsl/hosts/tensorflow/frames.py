@@ -70,6 +70,8 @@ class _Frame:
             return self._final(operand)
         if node.op == loops.STACK.name:
             return self._stack(self.inside(operand), shape)
+        if node.op == loops.STACK_LAST.name:
+            return self._stack_last(self.inside(operand))
         axis = self.inside(self._constant(0))
         types = {"Tparams": operand.dtype, "Tindices": "int32", "Taxis": "int32"}
         return self._inner("GatherV2", self.inside(operand), self.index, axis, **types)
@@ -123,6 +125,19 @@ class _Frame:
         places = self._add("Range", self._constant(0), self._steps, self._constant(1))
         operands_after = handle, places, self._final(flow)
         return self._add("TensorArrayGatherV3", *operands_after, dtypes=[value.dtype], **holds)
+
+    def _stack_last(self, value: Value) -> Value:
+        """In a list, as an array takes only one write to each place."""
+        holds, any_shape = {"element_dtype": value.dtype}, self._constant(-1)
+        sizes = any_shape, self._constant(1)
+        empty = self._add(
+            "TensorListReserve", *sizes, dtypes=["variant"], shape_type="int32", **holds
+        )
+        kept = self._current(self._merge(empty))
+        place = self.inside(self._constant(0))
+        self.close(kept, self._inner("TensorListSetItem", kept, place, value, **holds))
+        full = self._final(kept)
+        return self._add("TensorListStack", full, any_shape, dtypes=[value.dtype], **holds)
 
     def _length(self, tensor: Value) -> Value:
         shape, zero = (

@@ -3,10 +3,11 @@
 import os
 import re
 import zlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from fusedsl.hosts.model import Entry, Observed, RunFailed, Site
+from fusedsl.hosts.model import Entry, Feeds, Observed, RunFailed, Runner, Site
 from fusedsl.hosts.tensorflow import metagraph
 from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
 from fusedsl.hosts.tensorflow.entries import INIT_SIGNATURE, NOT_DATA, entries_of
@@ -17,7 +18,7 @@ from fusedsl.hosts.tensorflow.probes import add_nudge, add_tap, values_at
 from fusedsl.hosts.tensorflow.program import Part
 
 
-class TensorFlowRunner:
+class TensorFlowRunner(Runner):
     def __init__(self, model: TensorFlowModel) -> None:
         self._tf = import_tensorflow("verifying a model")
         self._model = model
@@ -28,13 +29,10 @@ class TensorFlowRunner:
         parts = enumerate(program.parts)
         return [e for i, part in parts for e in entries_of(part.meta, part.main.body, named, i)]
 
-    def run(
-        self,
-        entry: Entry,
-        feeds: Mapping[str, Any],
-        watch: Collection[Site],
-        nudge: Collection[Site] = (),
-    ) -> Observed:
+    @contextmanager
+    def load(
+        self, entry: Entry, watch: Collection[Site], nudge: Collection[Site] = ()
+    ) -> Iterator[Callable[[Feeds], Observed]]:
         tf, part = self._tf, self._model.copy().read({}).parts[entry.part]
         seen: dict[Site, list[Any]] = {}
         callbacks = tf.Graph()  # keeps the taps' Python functions registered
@@ -53,18 +51,28 @@ class TensorFlowRunner:
         config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
         # The graphs are compared as they are written, not as an optimiser would leave them.
         config.graph_options.rewrite_options.disable_meta_optimizer = True
-        try:
-            with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
+
+        def run(feeds: Feeds) -> Observed:
+            for values in seen.values():
+                values.clear()
+            fetches = [dict(entry.fetches), [*filter(None, ends)]]
+            with self._explaining():
+                outputs, _ = session.run(fetches, {**self._borrowed(part), **feeds})
+            return Observed(outputs, {site: list(values) for site, values in seen.items()})
+
+        with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
+            with self._explaining():
                 data = part.graph_def.SerializeToString()
                 tf.import_graph_def(tf.compat.v1.GraphDef.FromString(data), name="")
                 self._initialise(session, part)
-                for values in seen.values():
-                    values.clear()
-                fetches = [dict(entry.fetches), [*filter(None, ends)]]
-                outputs, _ = session.run(fetches, {**self._borrowed(part), **feeds})
-        except (tf.errors.OpError, ValueError, TypeError, KeyError) as error:
+            yield run
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (self._tf.errors.OpError, ValueError, TypeError, KeyError) as error:
             raise RunFailed(_gist(getattr(error, "message", None) or str(error))) from None
-        return Observed(outputs, seen)
 
     def _borrowed(self, part: Part) -> dict[str, Any]:
         """The weights that a light copy must be fed, less those that have been folded away."""

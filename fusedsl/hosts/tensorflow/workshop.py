@@ -1,0 +1,46 @@
+"""Small GraphDefs, made from nothing."""
+
+from collections.abc import Mapping, Sequence
+
+from fusedsl.hosts.tensorflow.attributes import write_attribute
+from fusedsl.hosts.tensorflow.graph import NodeGraph
+from fusedsl.hosts.tensorflow.nodes import Library, write_node
+from fusedsl.hosts.tensorflow.protos import message
+from fusedsl.hosts.tensorflow.references import graph_reference, set_inputs
+from fusedsl.ir.graph import Body, BuiltNode, Value
+from fusedsl.ir.schema import OpSchema
+
+_GRAPH_VERSION = 134
+"""That of TensorFlow 1.15, which every later release reads."""
+
+
+class TensorFlowWorkshop:
+    suffix = ".pb"
+    words: Mapping[str, Sequence[str]] = {
+        "data_format": ("NHWC", "NCHW", "NDHWC", "NCDHW"),
+        "method": ("bilinear", "nearest"),
+        "mode": ("REFLECT", "SYMMETRIC"),
+        "padding": ("SAME", "VALID"),
+    }
+
+    def opsets(self) -> Sequence[int]:
+        return [0]
+
+    def empty_body(self, opset: int, declared: Mapping[str, OpSchema]) -> Body:
+        return NodeGraph(None, [], declared, _GRAPH_VERSION).body
+
+    def assemble(
+        self, inputs: Sequence[Value], nodes: Sequence[BuiltNode], outputs: Sequence[Value]
+    ) -> bytes:
+        graph = message("GraphDef")()
+        graph.versions.producer = _GRAPH_VERSION
+        library = Library(graph)
+        for value in inputs:
+            placeholder = graph.node.add(name=value.node.name, op="Placeholder")
+            write_attribute(placeholder.attr["dtype"], value.dtype, "dtype")
+            write_attribute(placeholder.attr["shape"], value.shape, "shape")
+        for node in nodes:
+            definition = graph.node.add()
+            write_node(definition, node, library)
+            set_inputs(definition, [*map(graph_reference, node.operands)], node.control_inputs)
+        return bytes(graph.SerializeToString(deterministic=True))

@@ -1,0 +1,151 @@
+"""Running a specimen and its fused form, and telling a fault from what rounding explains."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fusedsl.hosts.model import Feeds, Observed, RunFailed
+from fusedsl.testing.draws import Unfit
+from fusedsl.testing.runtime import Runtime
+from fusedsl.testing.specimen import Specimen
+from fusedsl.testing.values import HALVES, Sampling
+from fusedsl.verifying.compare import TOLERANCES, Outcome, compare, is_telling
+
+_NUDGES = 8
+_NOISE_MARGIN = 8.0
+_LEAST_TOLERANCE = TOLERANCES["float32"]
+"""Also for float64, as `~` lets a constant be this far off."""
+_SMALL_CONSTANT = 10
+_TINY = {"float16": 2e-4}
+_TINY_OTHERWISE = 1e-30
+"""Below this, a value is about to lose its digits."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    feeds: Mapping[str, Any]
+    """By the names of the inputs."""
+    problem: str
+    output: str = ""
+    expected: Any = None
+    got: Any = None
+
+
+class Judge:
+    def __init__(
+        self, specimen: Specimen, constants: Sequence[float], seed: int, runtime: Runtime
+    ) -> None:
+        """`constants` are those that the rule writes."""
+        self._specimen, self._runtime = specimen, runtime
+        self._fed = [each for each in specimen.inputs if each.elements is None]
+        captured = [
+            each
+            for _, value in specimen.constants
+            for each in (value if type(value) is tuple else [value])
+            if type(each) in (int, float)
+        ]
+        self._has_small_constants = all(abs(each) <= _SMALL_CONSTANT for each in captured)
+        self._sampling = Sampling([*constants, *captured])
+        self._random = np.random.default_rng(seed)
+        self._is_half = any(each.dtype in HALVES for each in specimen.inputs)
+
+    def fault(self, fused: bytes, rounds: int = 1) -> Fault | None:
+        usable = self._baseline(rounds)
+        fused_runs = self._run(fused, [each for _, each, _ in usable])
+        for (kind, each, before), after in zip(usable, fused_runs, strict=True):
+            if isinstance(after, RunFailed):
+                return Fault(each, f"the replacement does not run: {after}")
+            if fault := self._difference(each, before, after, is_mild=kind == Sampling.MILD):
+                return fault
+        return None
+
+    def fault_of_body(self, reason: str) -> Fault:
+        """For a specimen that only fuses to a bare op."""
+        _, feeds, _ = self._baseline(1)[0]
+        return Fault(feeds, f"the replacement does not run: {reason}")
+
+    def _baseline(self, rounds: int) -> list[tuple[str, Feeds, Observed]]:
+        """The feeds on which the original runs, each with its kind. Raises Unfit if they show nothing."""
+        kinds = [kind for _ in range(rounds) for kind in self._kinds()]
+        feeds = [self._feeds(kind) for kind in kinds]
+        runs = self._run(self._specimen.runnable, feeds)
+        usable = [
+            (kind, each, before)
+            for kind, each, before in zip(kinds, feeds, runs, strict=True)
+            if isinstance(before, Observed)
+        ]
+        if not usable:
+            raise Unfit(f"the original does not run: {runs[0]}")
+        if not any(is_telling(v) for *_, before in usable for v in before.outputs.values()):
+            raise Unfit("the original gives nothing but NaN or empty tensors")
+        return list(usable)
+
+    def _kinds(self) -> list[str]:
+        return [*Sampling.USUAL_KINDS, "mixed", str(self._random.choice(Sampling.RARE_KINDS))]
+
+    def _feeds(self, kind: str) -> dict[str, Any]:
+        feeds, kinds = {}, Sampling.USUAL_KINDS + Sampling.RARE_KINDS
+        for each in self._fed:
+            own = str(self._random.choice(kinds)) if kind == "mixed" else kind
+            feeds[each.name] = self._sampling.array(own, each.dtype, each.shape, self._random)
+        return feeds
+
+    def _run(
+        self,
+        model: bytes,
+        feeds: Sequence[Feeds],
+        watch: Sequence[str] = (),
+        nudge: Sequence[str] = (),
+    ) -> list[Observed | RunFailed]:
+        labels = self._specimen.labels
+        named = [{labels[name]: array for name, array in each.items()} for each in feeds]
+        return self._runtime.run(model, [*self._specimen.outputs.values()], named, watch, nudge)
+
+    def _difference(
+        self, feeds: Feeds, before: Observed, after: Observed, *, is_mild: bool
+    ) -> Fault | None:
+        # Elsewhere a NaN in the original may come from a value that was too small to store.
+        counts_nan = is_mild and self._has_small_constants and not self._is_half
+        for name, label in self._specimen.outputs.items():
+            expected, got = np.asarray(before.outputs[label]), np.asarray(after.outputs[label])
+            outcome = self._compare(expected, got, finite_only=not counts_nan)
+            if outcome.problem and not self._is_rounding(feeds, label, expected, outcome):
+                return Fault(feeds, outcome.problem, name, expected, got)
+        return None
+
+    def _compare(self, expected: Any, got: Any, *, finite_only: bool) -> Outcome:
+        tolerance = max(TOLERANCES.get(expected.dtype.name, 0.0), _LEAST_TOLERANCE)
+        if self._is_half and expected.shape == got.shape and expected.dtype.name in TOLERANCES:
+            got = np.where(np.isfinite(got), got, expected).astype(
+                got.dtype
+            )  # it overflows so soon
+        return compare(expected, got, tolerance, finite_only=finite_only)
+
+    def _is_rounding(self, feeds: Feeds, label: str, expected: Any, outcome: Outcome) -> bool:
+        """Whether the original leaves its dtype's range, or is upset as much by its own last places."""
+        specimen, random = self._specimen, self._random
+        (watched,) = self._run(specimen.runnable, [feeds], watch=specimen.inner)
+        if isinstance(watched, Observed) and any(
+            _is_out_of_range(value) for series in watched.sites.values() for value in series
+        ):
+            return True
+        for _ in range(_NUDGES):
+            sites = [site for site in specimen.inner if random.random() < 0.5]
+            others = [
+                {i.name: self._sampling.nudged(feeds[i.name], i.dtype, random) for i in self._fed}
+                for _ in range(4)
+            ]
+            for run in self._run(specimen.runnable, others, nudge=sites):
+                if isinstance(run, Observed):
+                    noise = compare(expected, run.outputs[label], 0.0).error or 0.0
+                    if noise and (outcome.error or 0.0) <= _NOISE_MARGIN * noise:
+                        return True
+        return False
+
+
+def _is_out_of_range(value: Any) -> bool:
+    sizes = np.abs(np.asarray(value, "float64"))
+    tiny = _TINY.get(value.dtype.name, _TINY_OTHERWISE)
+    return bool(np.isinf(sizes).any() or ((sizes > 0) & (sizes < tiny)).any())

@@ -1,0 +1,78 @@
+"""The elements of feeds and of weights."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fusedsl.ir.numbers import FLOATS, NEXT_AFTER_ONE
+
+Sampler = Callable[[np.random.Generator, tuple[int, ...]], Any]
+HALVES = ("float16", "bfloat16")
+_LARGEST_NEARBY = 1e6
+
+
+def as_dtype(array: Any, dtype: str) -> Any:
+    """NumPy has no bfloat16, so that is a float32 without its low bits."""
+    if dtype == "bfloat16":
+        return np.asarray(np.asarray(array, "float32").view("uint32") & 0xFFFF0000).view("float32")
+    return np.asarray(array).astype(dtype)
+
+
+def packed(array: Any, dtype: str) -> bytes:
+    if dtype == "bfloat16":
+        array = np.asarray(array.view("uint32") >> 16).astype("uint16")
+    return bytes(array.tobytes())
+
+
+class Sampling:
+    """The kinds of values that an input is given."""
+
+    MILD = "mild"
+    USUAL_KINDS = (MILD, "wide", "near")
+    RARE_KINDS = ("unit", "large", "whole", "negative")
+
+    def __init__(self, constants: Sequence[float]) -> None:
+        nearby = {0.0, *(c for c in constants if abs(c) <= _LARGEST_NEARBY)}
+        self._constants = np.array(sorted(nearby | {-c for c in nearby}))
+
+    def array(self, kind: str, dtype: str, shape: tuple[int, ...], random: Any) -> Any:
+        if dtype == "bool":
+            return np.asarray(random.random(shape) < (0.8 if kind == self.MILD else 0.5))
+        if dtype in FLOATS:
+            values = self._floats(kind, shape, random, is_half=dtype in HALVES)
+            return as_dtype(np.clip(values, -6e4, 6e4) if dtype in HALVES else values, dtype)
+        # An integer may be an index or a size, so the mild ones are small.
+        ranges = {self.MILD: (1, 4), "wide": (-99, 99), "unit": (0, 1), "large": (0, 99)}
+        low, high = ranges.get(kind, (-6, 6) if kind == "negative" else (0, 6))
+        values = random.integers(low, high + 1, shape)
+        if kind == "near":
+            small = self._constants[np.abs(self._constants) < 99]
+            values = random.choice(small, shape).astype(int) + random.integers(-1, 2, shape)
+        return as_dtype(np.abs(values) if dtype.startswith("u") else values, dtype)
+
+    def _floats(self, kind: str, shape: tuple[int, ...], random: Any, *, is_half: bool) -> Any:
+        normal = random.standard_normal(shape)
+        # Squares of larger values, once summed, overflow float16.
+        spread = 10 ** random.uniform(*((-1.3, 1.2) if is_half else (-3, 4)), shape)
+        if kind == "near":
+            factors = random.choice([1, 1, 0.5, 0.9, 0.99, 1.01, 1.1, 2], shape)
+            return np.where(normal > 1, normal, random.choice(self._constants, shape) * factors)
+        return {
+            self.MILD: 2 * normal,
+            "wide": np.sign(normal) * spread,
+            "unit": random.uniform(0.02, 1, shape),
+            "large": spread,
+            "whole": np.round(2 * normal),
+            "negative": -np.abs(3 * normal),
+        }[kind]
+
+    def nudged(self, array: Any, dtype: str, random: Any) -> Any:
+        """Changed in the last place. A value at a constant stays, as a tie is no matter of rounding."""
+        if dtype not in FLOATS:
+            return array
+        steps = random.integers(-2, 3, array.shape) * (NEXT_AFTER_ONE[dtype] - 1)
+        with np.errstate(over="ignore"):
+            is_tied = np.isin(array, as_dtype(self._constants, dtype)) | (array == np.round(array))
+        is_tied &= np.abs(array) < 100
+        return np.where(is_tied, array, as_dtype(array.astype("float64") * (1 + steps), dtype))
