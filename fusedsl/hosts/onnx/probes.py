@@ -56,8 +56,13 @@ class Probes:
         return name
 
     def _nudge(self, value: Value, dtype: str) -> None:
-        body = value.node.body
-        factor = self._constant(body, [NEXT_AFTER_ONE[dtype]], Facts(dtype, ()))
+        body, spread = value.node.body, 2 * (NEXT_AFTER_ONE[dtype] - 1)
+        # Each element gets its own factor, as a softmax or a norm would cancel a common one.
+        wide, seed = DTYPE_NUMBERS["float64"], float(len(self._taken))
+        noise = self._add(body, "RandomUniformLike", value.name, dtype=wide, seed=seed)
+        step = self._add(body, "Mul", noise, self._constant(body, [spread], Facts("float64", ())))
+        factor = self._add(body, "Add", step, self._constant(body, [1.0], Facts("float64", ())))
+        factor = self._add(body, "Cast", factor, to=DTYPE_NUMBERS[dtype])
         nudged = self._add(body, "Mul", value.name, factor)
         for reader in value.readers:
             reader.origin.input[:] = [nudged if n == value.name else n for n in reader.origin.input]

@@ -1,7 +1,7 @@
 """Changes to a copy of a graph, which let verification watch and nudge its values."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from fusedsl.hosts.model import Entry, Site
 from fusedsl.hosts.tensorflow.attributes import write_attribute, write_tensor
@@ -44,25 +44,41 @@ def add_tap(graph: NodeGraph, value: Value, token: bytes, entry: Entry) -> str:
 
 
 def add_nudge(graph: NodeGraph, value: Value) -> None:
-    """Make the readers of a float get it changed in the last place."""
+    """Make the readers of a float get it changed in the last place.
+
+    Each element gets its own factor, as a softmax or a norm would cancel a common one.
+    """
     dtype, node, in_function = value.dtype, value.node, isinstance(graph, FunctionGraph)
     if dtype not in NEXT_AFTER_ONE or node.schema.gives_reference or node.schema.role in FLOW_ROLES:
         return
-    factor = graph.field.add(name=_name_for(graph, value, "factor"), op="Const")
-    if node.inputs or node.control_inputs:
-        factor.input.append(f"^{node.name}")  # puts it in the value's loop frame
-    write_attribute(factor.attr["dtype"], dtype, "dtype")
-    write_tensor(factor.attr["value"].tensor, [NEXT_AFTER_ONE[dtype]], dtype, ())
-    product = graph.field.add(name=_name_for(graph, value, "nudged"), op="Mul")
-    product.input[:] = (
-        graph.reference(value),
-        f"{factor.name}:output:0" if in_function else factor.name,
+
+    def add(what: str, op: str, inputs: Sequence[str], **dtypes: str) -> str:
+        added = graph.field.add(name=_name_for(graph, value, what), op=op, input=inputs)
+        for key, each in dtypes.items():
+            write_attribute(added.attr[key], each, "dtype")
+        port = "z" if op in ("Mul", "AddV2") else "output"
+        return f"{added.name}:{port}:0" if in_function else str(added.name)
+
+    def constant(what: str, elements: Sequence[float], dtype: str, shape: tuple[int, ...]) -> str:
+        # The control input puts it in the value's loop frame.
+        after = [f"^{node.name}"] if node.inputs or node.control_inputs else []
+        name = add(what, "Const", after, dtype=dtype)
+        write_tensor(graph.field[-1].attr["value"].tensor, elements, dtype, shape)
+        return name
+
+    source, seed = graph.reference(value), constant("seed", [len(graph.field), 0], "int32", (2,))
+    shape = add("shape", "Shape", [source], T=dtype, out_type="int32")
+    noise = add(
+        "noise", "StatelessRandomUniform", [shape, seed], dtype=dtype, T="int32", Tseed="int32"
     )
-    write_attribute(product.attr["T"], dtype, "dtype")
+    spread = constant("spread", [2 * (NEXT_AFTER_ONE[dtype] - 1)], dtype, ())
+    step = add("step", "Mul", [noise, spread], T=dtype)
+    factor = add("factor", "AddV2", [step, constant("one", [1.0], dtype, ())], T=dtype)
+    nudged = add("nudged", "Mul", [source, factor], T=dtype)
     for reader in value.readers:
         for index, operand in enumerate(reader.operands):
             if operand is value:
-                reader.origin.input[index] = f"{product.name}:z:0" if in_function else product.name
+                reader.origin.input[index] = nudged
 
 
 def _name_for(graph: NodeGraph, value: Value, what: str) -> str:
