@@ -126,7 +126,8 @@ class Loader:
             return refuse(f"import cycle: {' imports '.join(cycle)}", help)
         if len(self._open) > limits.IMPORT_DEPTH:
             return refuse(f"imports are nested more than {limits.IMPORT_DEPTH} deep")
-        loaded = self._file(path)
+        direct = Path(os.path.normpath(path))  # reads better, unless a link makes it another file
+        loaded = self._file(direct if os.path.realpath(direct) == key else path)
         if loaded is None:
             return False
         theirs, ours = loaded[0].dialect.name, into.dialect.name

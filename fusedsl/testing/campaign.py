@@ -24,6 +24,8 @@ from fusedsl.testing.starts import starts_in
 _RUNTIME = Runtime()
 _PATIENCE = 400
 """Tries in a row that give no case."""
+_FIRST_BUILDS, _BUILDS_PER_CASE = 200, 3
+"""How many specimens may be spent on fresh starts."""
 _SHRINKING_TRIES = 150
 _SHRINKING_ROUNDS = 4
 """A smaller case has fewer elements to show the fault, so it gets more feeds."""
@@ -84,22 +86,22 @@ class _Search:
         self.reached: set[Span] = set()
         self.obstacles: Counter[str] = Counter()
         self._weights = dict.fromkeys(maker.survey.sides, _WANTED)
-        self._fresh_tries = self._fresh_cases = 0
+        self._fresh_builds = 0
 
     def run(self, cases: int, on_case: Callable[[float], None]) -> Case | None:
         """The first case that has a fault."""
         misses = 0
         while len(self.pool) < cases and misses < _PATIENCE:
-            given = self._variation()
-            self._fresh_tries += not given
+            given, builds = self._variation(), self._maker.builds
             try:
                 case = self._maker.case(given, self._random, self._weights)
             except Unfit as error:
                 self.obstacles[error.reason] += 1
                 misses += 1
                 continue
+            finally:
+                self._fresh_builds += 0 if given else self._maker.builds - builds
             misses = 0
-            self._fresh_cases += not given
             self.pool.append(case.taken)
             if case.is_whole:
                 self.reached.update(case.specimen.sides)
@@ -111,8 +113,8 @@ class _Search:
 
     def _variation(self) -> Taken:
         """Empty for a fresh start."""
-        random, fresh_yield = self._random, self._fresh_cases / max(self._fresh_tries, 1)
-        if not self.pool or random.random() < min(0.15 + 2 * fresh_yield, 0.8):
+        random, allowed = self._random, _FIRST_BUILDS + _BUILDS_PER_CASE * len(self.pool)
+        if not self.pool or (self._fresh_builds < allowed and random.random() < 0.8):
             return {}
         earlier = random.choice(self.pool)
         count = min(len(earlier), 2 + int(random.random() ** 2 * len(earlier) / 3))

@@ -17,8 +17,8 @@ from fusedsl.testing.runtime import Runtime
 from fusedsl.testing.specimen import Specimen, Start, make_specimen
 from fusedsl.testing.survey import Survey
 
-_COUNTS = [(2, 1), (4, 2), (3, 3), (1, 4)]
-_REPAIRS = 30
+_COUNTS = [(3, 1), (5, 2), (1.5, 3), (0.3, 4)]
+_REPAIRS, _REPAIRS_OF_A_VARIATION = 30, 4
 _BLAME_PASSES_ON = 0.55
 """The chance that a suspect is passed over for the next."""
 
@@ -69,7 +69,7 @@ class CaseMaker:
     def _specimen(
         self, given: Taken, random: Random | None, weights: Mapping[Span, float]
     ) -> tuple[Draws, Specimen]:
-        repairs = 0
+        repairs, most = 0, _REPAIRS_OF_A_VARIATION if given else _REPAIRS
         while True:
             draws = Draws(given, random)
             self.builds += 1
@@ -78,7 +78,7 @@ class CaseMaker:
                 start = self._start(draws, survey.rule)
                 return draws, make_specimen(survey, start, draws, self._workshop, weights)
             except Unfit as error:
-                if random is None or repairs == _REPAIRS or not error.suspects:
+                if random is None or repairs == most or not error.suspects:
                     raise
                 blamed = next(
                     (each for each in error.suspects if random.random() > _BLAME_PASSES_ON),

@@ -199,6 +199,10 @@ class Instance:
 
     def _elements(self, whole: Term, part: Term, demand: Demand) -> Sequence[Any]:
         if isinstance(part, Blank):
+            is_last = part is [each for each in whole.parts if isinstance(each, Blank)][-1]
+            is_target = demand.purpose == "shape" and demand.beside is not None
+            if is_last and is_target and not self._draws.happens(owner_of(whole), "stated", 0.1):
+                return [-1]
             like = [*demand.lengths, *(n for each in self.inputs.all[:1] for n in each.shape)]
             return [self.unknowns.length(owner_of(whole), tuple(like))]
         if isinstance(part, Rest):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fusedsl.hosts.model import Feeds, Observed, RunFailed
+from fusedsl.ir.numbers import NEXT_AFTER_ONE
 from fusedsl.testing.draws import Unfit
 from fusedsl.testing.runtime import Runtime
 from fusedsl.testing.specimen import Specimen
@@ -111,7 +112,9 @@ class Judge:
         for name, label in self._specimen.outputs.items():
             expected, got = np.asarray(before.outputs[label]), np.asarray(after.outputs[label])
             outcome = self._compare(expected, got, finite_only=not counts_nan)
-            if outcome.problem and not self._is_rounding(feeds, label, expected, outcome):
+            if not outcome.problem or _is_negligible(expected, got, feeds):
+                continue
+            if not self._is_rounding(feeds, label, expected, outcome):
                 return Fault(feeds, outcome.problem, name, expected, got)
         return None
 
@@ -143,6 +146,17 @@ class Judge:
                     if noise and (outcome.error or 0.0) <= _NOISE_MARGIN * noise:
                         return True
         return False
+
+
+def _is_negligible(expected: Any, got: Any, feeds: Feeds) -> bool:
+    """Whether results near zero differ by less than the inputs' last places, as a kernel's tails do."""
+    dtype = expected.dtype.name
+    if dtype not in NEXT_AFTER_ONE or (got.dtype, got.shape) != (expected.dtype, expected.shape):
+        return False
+    largest = max((np.abs(each.astype("float64")).max() for each in feeds.values()), default=0.0)
+    last_place = (max(NEXT_AFTER_ONE[dtype], NEXT_AFTER_ONE["float32"]) - 1) * min(largest, 1.0)
+    wide = expected.astype("float64"), got.astype("float64")
+    return bool(np.allclose(*wide, rtol=0.0, atol=_NOISE_MARGIN * last_place))
 
 
 def _is_out_of_range(value: Any) -> bool:

@@ -13,6 +13,10 @@ from fusedsl.ir.graph import Body, Value
 from fusedsl.ir.names import fresh_name
 from fusedsl.ir.numbers import NEXT_AFTER_ONE
 
+_STEPS = (1, 0, 2, 1, 2, 0, 1)
+"""By how many last places successive elements are nudged."""
+_ALLOWZERO_SINCE = 14
+
 
 class Probes:
     """A runtime takes nodes in any order, except in a function, which is therefore left alone."""
@@ -56,16 +60,23 @@ class Probes:
         return name
 
     def _nudge(self, value: Value, dtype: str) -> None:
-        body, spread = value.node.body, 2 * (NEXT_AFTER_ONE[dtype] - 1)
-        # Each element gets its own factor, as a softmax or a norm would cancel a common one.
-        wide, seed = DTYPE_NUMBERS["float64"], float(len(self._taken))
-        noise = self._add(body, "RandomUniformLike", value.name, dtype=wide, seed=seed)
-        step = self._add(body, "Mul", noise, self._constant(body, [spread], Facts("float64", ())))
-        factor = self._add(body, "Add", step, self._constant(body, [1.0], Facts("float64", ())))
-        factor = self._add(body, "Cast", factor, to=DTYPE_NUMBERS[dtype])
-        nudged = self._add(body, "Mul", value.name, factor)
+        body = value.node.body
+        nudged = self._add(body, "Mul", value.name, self._factors(value, dtype))
         for reader in value.readers:
             reader.origin.input[:] = [nudged if n == value.name else n for n in reader.origin.input]
+
+    def _factors(self, value: Value, dtype: str) -> str:
+        """One for each element, as a softmax or a norm would cancel a common factor."""
+        body, step = value.node.body, NEXT_AFTER_ONE[dtype] - 1
+        if body.dialect.opset < _ALLOWZERO_SINCE:
+            return self._constant(body, [1 + step], Facts(dtype, ()))
+        table = self._constant(body, [1 + n * step for n in _STEPS], Facts(dtype, (len(_STEPS),)))
+        zero, one, period = (
+            self._constant(body, [n], Facts("int64", ())) for n in (0, 1, len(_STEPS))
+        )
+        places = self._add(body, "Range", zero, self._add(body, "Size", value.name), one)
+        flat = self._add(body, "Gather", table, self._add(body, "Mod", places, period))
+        return self._add(body, "Reshape", flat, self._add(body, "Shape", value.name), allowzero=1)
 
     def _constant(self, body: Body, elements: list[Any], facts: Facts) -> str:
         return self._add(body, "Constant", value=make_tensor(elements, facts))
