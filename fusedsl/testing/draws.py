@@ -32,17 +32,11 @@ class Draws:
         self.taken: dict[Key, int] = {}
 
     def pick(self, owner: str, aspect: str, options: Options[T]) -> T:
-        key = Key(owner, aspect, self._turns[owner, aspect])
-        self._turns[owner, aspect] += 1
-        index = self._given.get(key, len(options))
-        if index >= len(options):
-            weights = [weight for weight, _ in options]
-            index = self._random.choices(range(len(options)), weights)[0] if self._random else 0
-        self.taken[key] = index
-        return options[index][1]
+        weights = [weight for weight, _ in options]
+        return options[self._index(owner, aspect, len(options), weights)][1]
 
     def any_of(self, owner: str, aspect: str, values: Sequence[T]) -> T:
-        return self.pick(owner, aspect, [(1, value) for value in values])
+        return values[self._index(owner, aspect, len(values), None)]
 
     def happens(self, owner: str, aspect: str, chance: float) -> bool:
         return self.pick(owner, aspect, [(1 - chance, False), (chance, True)])
@@ -50,6 +44,15 @@ class Draws:
     def first(self, owner: str, aspect: str) -> int | None:
         """The place of the option that this choice took in its first turn."""
         return self.taken.get(Key(owner, aspect, 0))
+
+    def _index(self, owner: str, aspect: str, count: int, weights: Sequence[float] | None) -> int:
+        key = Key(owner, aspect, self._turns[owner, aspect])
+        self._turns[owner, aspect] += 1
+        index = self._given.get(key, count)
+        if index >= count:
+            index = self._random.choices(range(count), weights)[0] if self._random else 0
+        self.taken[key] = index
+        return index
 
 
 class Unfit(Exception):

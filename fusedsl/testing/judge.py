@@ -19,6 +19,8 @@ _NOISE_MARGIN = 8.0
 _LEAST_TOLERANCE = TOLERANCES["float32"]
 """Also for float64, as `~` lets a constant be this far off."""
 _SMALL_CONSTANT = 10
+_HUGE = 1e18
+"""A product of two such overflows float32."""
 _TINY = {"float16": 2e-4}
 _TINY_OTHERWISE = 1e-30
 """Below this, a value is about to lose its digits."""
@@ -130,9 +132,8 @@ class Judge:
         """Whether the original leaves its dtype's range, or is upset as much by its own last places."""
         specimen, random = self._specimen, self._random
         (watched,) = self._run(specimen.runnable, [feeds], watch=specimen.inner)
-        if isinstance(watched, Observed) and any(
-            _is_out_of_range(value) for series in watched.sites.values() for value in series
-        ):
+        series = watched.sites.values() if isinstance(watched, Observed) else ()
+        if _leave_their_range([value for each in series for value in each]):
             return True
         for _ in range(_NUDGES):
             sites = [site for site in specimen.inner if random.random() < 0.5]
@@ -149,17 +150,24 @@ class Judge:
 
 
 def _is_negligible(expected: Any, got: Any, feeds: Feeds) -> bool:
-    """Whether results near zero differ by less than the inputs' last places, as a kernel's tails do."""
+    """Whether the results differ by about the inputs' last place, as kernels do in their tails."""
     dtype = expected.dtype.name
     if dtype not in NEXT_AFTER_ONE or (got.dtype, got.shape) != (expected.dtype, expected.shape):
         return False
     largest = max((np.abs(each.astype("float64")).max() for each in feeds.values()), default=0.0)
-    last_place = (max(NEXT_AFTER_ONE[dtype], NEXT_AFTER_ONE["float32"]) - 1) * min(largest, 1.0)
+    own, single = NEXT_AFTER_ONE[dtype] - 1, NEXT_AFTER_ONE["float32"] - 1
+    last_place = max(own * min(largest, 1.0), single * largest)
     wide = expected.astype("float64"), got.astype("float64")
     return bool(np.allclose(*wide, rtol=0.0, atol=_NOISE_MARGIN * last_place))
 
 
-def _is_out_of_range(value: Any) -> bool:
-    sizes = np.abs(np.asarray(value, "float64"))
-    tiny = _TINY.get(value.dtype.name, _TINY_OTHERWISE)
-    return bool(np.isinf(sizes).any() or ((sizes > 0) & (sizes < tiny)).any())
+def _leave_their_range(values: Sequence[Any]) -> bool:
+    has_nan = has_huge = False
+    for value in values:
+        sizes = np.abs(np.asarray(value, "float64"))
+        tiny = _TINY.get(value.dtype.name, _TINY_OTHERWISE)
+        if np.isinf(sizes).any() or ((sizes > 0) & (sizes < tiny)).any():
+            return True
+        has_nan |= bool(np.isnan(sizes).any())
+        has_huge |= bool((sizes > _HUGE).any())
+    return has_nan and has_huge  # overflows of both signs, summed inside one op

@@ -15,7 +15,6 @@ from fusedsl.ir.numbers import FLOATS
 from fusedsl.ir.schema import OpSchema, Port, Role
 from fusedsl.language.calls import misuses
 from fusedsl.language.terms import TENSOR, TENSORS, Blank, Operation, Term, Variable, resolved
-from fusedsl.matching.formulas import Full
 from fusedsl.rewriting.builder import Builder
 from fusedsl.testing.draws import OPSET, Draws, Unfit
 from fusedsl.testing.survey import Survey, owner_of
@@ -160,7 +159,7 @@ class Operations:
 
     def _arithmetic(self, term: Operation, operands: list[Any], demand: Demand) -> Any:
         tensors = [each for each in operands if isinstance(each, Value)]
-        if not tensors and not any(isinstance(each, tuple | Full) for each in operands):
+        if all(isinstance(each, int | float) for each in operands):
             try:
                 total = _ARITHMETIC[term.operator](*operands[:2])
                 for each in operands[2:]:
