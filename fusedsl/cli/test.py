@@ -1,6 +1,7 @@
 """`fusedsl test`."""
 
 import argparse
+import gc
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from fusedsl.library import bundled_rules, read_rules, require_known
 from fusedsl.testing.campaign import run_campaigns
 from fusedsl.testing.results import CASES, RuleTest
 
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _STYLES = {"passed": "good", "failed": "bad", "not tested": "warn"}
 
 
@@ -27,6 +29,9 @@ def run(options: argparse.Namespace) -> None:
     if options.save:
         with files.explaining("write", Path(options.save)):
             Path(options.save).mkdir(parents=True, exist_ok=True)
+    # Unlike the other commands, this one frees nearly all that it makes.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.enable()
     progress, reports = Progress(), []
     tests = run_campaigns(rules, model, options.cases or CASES, options.seed, progress.update)
     verdicts: Counter[str] = Counter()

@@ -60,7 +60,7 @@ class Judge:
         for (kind, each, before), after in zip(usable, fused_runs, strict=True):
             if isinstance(after, RunFailed):
                 return Fault(each, f"the replacement does not run: {after}")
-            if fault := self._difference(each, before, after, is_mild=kind == Sampling.MILD):
+            if fault := self._difference(fused, each, before, after, is_mild=kind == Sampling.MILD):
                 return fault
         return None
 
@@ -107,7 +107,7 @@ class Judge:
         return self._runtime.run(model, [*self._specimen.outputs.values()], named, watch, nudge)
 
     def _difference(
-        self, feeds: Feeds, before: Observed, after: Observed, *, is_mild: bool
+        self, fused: bytes, feeds: Feeds, before: Observed, after: Observed, *, is_mild: bool
     ) -> Fault | None:
         # Elsewhere a NaN in the original may come from a value that was too small to store.
         counts_nan = is_mild and self._has_small_constants and not self._is_half
@@ -116,7 +116,7 @@ class Judge:
             outcome = self._compare(expected, got, finite_only=not counts_nan)
             if not outcome.problem or _is_negligible(expected, got, feeds):
                 continue
-            if not self._is_rounding(feeds, label, expected, outcome):
+            if not self._is_rounding(fused, feeds, label, (expected, got), outcome.error or 0.0):
                 return Fault(feeds, outcome.problem, name, expected, got)
         return None
 
@@ -128,8 +128,13 @@ class Judge:
             )  # it overflows so soon
         return compare(expected, got, tolerance, finite_only=finite_only)
 
-    def _is_rounding(self, feeds: Feeds, label: str, expected: Any, outcome: Outcome) -> bool:
-        """Whether the original leaves its dtype's range, or is upset as much by its own last places."""
+    def _is_rounding(
+        self, fused: bytes, feeds: Feeds, label: str, results: Sequence[Any], error: float
+    ) -> bool:
+        """Whether the original leaves its dtype's range, or either side is upset as much by last places.
+
+        `results` are the original's and the replacement's.
+        """
         specimen, random = self._specimen, self._random
         (watched,) = self._run(specimen.runnable, [feeds], watch=specimen.inner)
         series = watched.sites.values() if isinstance(watched, Observed) else ()
@@ -141,10 +146,11 @@ class Judge:
                 {i.name: self._sampling.nudged(feeds[i.name], i.dtype, random) for i in self._fed}
                 for _ in range(4)
             ]
-            for run in self._run(specimen.runnable, others, nudge=sites):
-                if isinstance(run, Observed):
-                    noise = compare(expected, run.outputs[label], 0.0).error or 0.0
-                    if noise and (outcome.error or 0.0) <= _NOISE_MARGIN * noise:
+            sides = self._run(specimen.runnable, others, nudge=sites), self._run(fused, others)
+            for result, runs in zip(results, sides, strict=True):
+                for run in (run for run in runs if isinstance(run, Observed)):
+                    noise = compare(result, run.outputs[label], 0.0).error or 0.0
+                    if noise and error <= _NOISE_MARGIN * noise:
                         return True
         return False
 

@@ -17,6 +17,8 @@ from fusedsl.hosts.onnx.structure import bodies, opset_of
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _DROPOUT_SEED_SINCE = 12
+_CPP_PLACE = r"\S+\.(?:h|cc):\d+ [^(]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^]]*\])? "
+"""The source line and the signature that ONNX Runtime puts before the cause."""
 
 
 class OnnxRunner(Runner):
@@ -90,7 +92,8 @@ class OnnxRunner(Runner):
             is_missing = isinstance(
                 error, self._runtime.capi.onnxruntime_pybind11_state.NotImplemented
             )
-            cause = re.sub(r"^.* : ", "", " ".join(str(error).split()))[:300]
+            cause = re.sub(r"^.* : ", "", " ".join(str(error).split()))
+            cause = re.sub(_CPP_PLACE, "", cause)[:300]
             raise (NoKernel if is_missing else RunFailed)(cause) from None
 
 
