@@ -16,6 +16,8 @@ MAY_IMPORT = {
     "simplifying": BASICS | {"analysis", "language", "matching", "rewriting"},
     "diagnosing": BASICS | {"analysis", "language", "compiling", "matching", "rewriting"},
     "verifying": BASICS | {"hosts", "rewriting"},
+    "testing": BASICS
+    | {"analysis", "language", "matching", "rewriting", "hosts", "verifying", "engine"},
     "authoring": BASICS | {"analysis", "language", "compiling", "matching", "rewriting"},
 }
 ONLY_IN = {

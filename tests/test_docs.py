@@ -26,9 +26,16 @@ def check_console(text):
     """Each command's output starts with the lines shown; `...` stands for any text."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n|\n)*)", text, re.MULTILINE):
-        output = subprocess.check_output(
-            command, shell=True, text=True, env=os.environ | {"PATH": path}
+        done = subprocess.run(
+            command,
+            shell=True,
+            text=True,
+            env=os.environ | {"PATH": path},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT if "fusedsl: error:" in shown else None,
         )
+        assert done.returncode == ("fusedsl: error:" in shown), done.stdout
+        output = done.stdout
         lines = output.splitlines()
         assert len(lines) >= len(shown.splitlines()), output
         for wanted, line in zip(shown.splitlines(), lines, strict=False):
@@ -88,10 +95,14 @@ def test_every_skip_code_is_listed():
 def test_the_whole_api_is_listed():
     named = set(re.findall(r"`(\w+)", (DOCS / "embedding.md").read_text()))
     results = (fusedsl.Result, fusedsl.Fusion, fusedsl.Skip, fusedsl.Check)
+    results += (fusedsl.RuleTest, fusedsl.Counterexample)
     assert {*fusedsl.__all__, *(field.name for kind in results for field in fields(kind))} <= named
 
 
-@pytest.mark.parametrize("command", ["apply", "explain", "scopes", "learn", "check", "list"])
+@pytest.mark.parametrize(
+    "command", ["apply", "explain", "scopes", "learn", "check", "test", "list"]
+)
 def test_every_option_is_listed(cli, command):
     options = set(re.findall(r"--[a-z-]+", cli(command, "--help")[1])) - {"--help"}
-    assert options <= set(re.findall(r"--[a-z-]+", (DOCS / "command-line.md").read_text()))
+    page = "testing.md" if command == "test" else "command-line.md"
+    assert options <= set(re.findall(r"--[a-z-]+", (DOCS / page).read_text()))

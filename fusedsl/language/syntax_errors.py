@@ -31,6 +31,7 @@ _KEYWORDS = {
     "return",
     "shared",
     "drop",
+    "example",
     "loop",
     "state",
     "next",

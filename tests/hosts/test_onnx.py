@@ -72,60 +72,6 @@ def test_bert(cli, tmp_path, name, norms, gelus):
     assert_close(run(result, feeds), expected)
 
 
-@pytest.mark.parametrize("name", ["bert_torch_opset13", "bert_tf2onnx"])
-@pytest.mark.parametrize("op", ["Gelu", "LayerNormalization"])
-def test_no_mutant_is_fused_wrongly(name, op):
-    swaps = {"Add": "Sub", "Sub": "Add", "Mul": "Div", "Div": "Mul", "Erf": "Tanh", "Sqrt": "Abs"}
-    swaps |= {"Pow": "Mul", "ReduceMean": "ReduceSum", "GlobalAveragePool": "GlobalMaxPool"}
-    whole = fusedsl.apply(
-        fusedsl.parse_rules(""), onnx.load(MODELS / "zoo" / f"{name}.onnx"), opset=20
-    ).model
-    fusion = next(f for f in fusedsl.find(shipped(), whole) if f.op == op)
-    inferred = onnx.shape_inference.infer_shapes(whole, data_prop=True)
-    region = onnx.utils.Extractor(inferred).extract_model([fusion.inputs[0]], list(fusion.outputs))
-    for info in (*region.graph.input, *region.graph.output):
-        for dim in info.type.tensor_type.shape.dim:
-            dim.dim_value = dim.dim_value or 3
-    del region.graph.value_info[:]
-    assert fused(region).fusions
-    assert_mutants_are_safe(region, swaps)
-
-
-def assert_mutants_are_safe(region, swaps):
-    changes = [
-        lambda n: setattr(n, "op_type", swaps.get(n.op_type, n.op_type)),
-        lambda n: n.input.reverse(),
-    ]
-    changes.append(lambda n: n.attribute.append(helper.make_attribute("keepdims", 0)))
-    mutants = []
-    for index in range(len(region.graph.node)):
-        for change in changes:
-            mutants.append(onnx.ModelProto.FromString(region.SerializeToString()))
-            change(mutants[-1].graph.node[index])
-
-    def tensors(m):
-        return [
-            *m.graph.initializer,
-            *(a.t for n in m.graph.node for a in n.attribute if a.HasField("t")),
-        ]
-
-    for index, tensor in enumerate(tensors(region)):
-        mutants.append(onnx.ModelProto.FromString(region.SerializeToString()))
-        bumped = np.asarray(numpy_helper.to_array(tensor) - 1)
-        tensors(mutants[-1])[index].CopyFrom(numpy_helper.from_array(bumped, tensor.name))
-    refused = 0
-    for mutant in mutants:
-        result = fusedsl.apply(shipped(), mutant)
-        refused += not result.fusions
-        try:
-            expected = run(mutant) if result.fusions else None
-        except Exception:
-            continue  # the mutant is not a model at all
-        if expected:
-            assert_close(run(result.model), expected)
-    assert refused > 4
-
-
 TANH = """
     half = Constant<value = float {0.5}>()  one = Constant<value = float {1}>()
     three = Constant<value = float {3}>()  bend = Constant<value = float {0.044715}>()
@@ -159,9 +105,10 @@ FORMS = {
 
 
 @pytest.mark.parametrize("rule", FORMS)
-def test_other_forms_and_their_mutants(rule):
+def test_other_forms_and_their_variations(rule):
     assert [fusion.rule for fusion in fused(FORMS[rule]).fusions] == [rule]
-    assert_mutants_are_safe(FORMS[rule], {"Add": "Sub", "Mul": "Div", "Tanh": "Erf", "Sqrt": "Abs"})
+    tests = fusedsl.test_rules(shipped(rule), cases=10, model=FORMS[rule])
+    assert [str(test) for test in tests if not test.passed] == []
 
 
 def test_epsilon_is_carried_and_a_single_gain_is_spread_out():

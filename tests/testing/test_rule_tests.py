@@ -1,0 +1,159 @@
+"""`fusedsl test` and `fusedsl.test_rules`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import fusedsl
+from tests.support import graphs, onnx_models
+from tests.support.data import SCALE, shipped
+from tests.support.rules import rule_text
+
+RULES = fusedsl.load_rules(Path(__file__).with_name("rules.fuse"))
+FAULTY = [name for name in RULES.names if not name.endswith("Mended")]
+CLIP = rule_text("Clip(x, 0.0, 50.0)", "Relu(x)")
+
+
+def only(name, **options):
+    (test,) = fusedsl.test_rules(
+        fusedsl.RuleSet(tuple(rule for rule in RULES if rule.name == name)), **options
+    )
+    return test
+
+
+def outcome(text, **options):
+    (test,) = fusedsl.test_rules(fusedsl.parse_rules(text), **options)
+    return test
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_a_missing_guard_is_found(name):
+    from tensorflow.core.framework.graph_pb2 import GraphDef
+
+    found = only(name).counterexample
+    assert sum(np.size(each) for each in found.feeds.values()) <= 2
+    # TensorFlow itself confirms it.
+    graph, feeds = GraphDef.FromString(found.model), {f"{k}:0": v for k, v in found.feeds.items()}
+    expected = graphs.run(graph, feeds, ["y:0"])
+    fused = fusedsl.apply(fusedsl.RuleSet(tuple(r for r in RULES if r.name == name)), graph).model
+    with pytest.raises(AssertionError if found.output else ValueError):
+        graphs.assert_close(graphs.run(fused, feeds, ["y:0"]), expected)
+
+    mended = only(f"{name}Mended", cases=20 * SCALE)
+    assert (mended.verdict, mended.cases) == ("passed", 20 * SCALE)
+
+
+def test_the_wrong_alternative_is_named():
+    (side,) = only("OneWrongSide").counterexample.alternatives
+    assert side.startswith("`x * Abs(x)` at ")
+
+
+@pytest.mark.parametrize(
+    ("match", "replace", "problem"),
+    [
+        ("Relu(x)", "Unsqueeze(Max(x, 0.0), [0])", "the shape was"),
+        ("Relu(x)", "Transpose(Max(x, 0.0), perm = [0])", "does not run"),
+        ("Sqrt(x * x)", "Identity(x)", "the largest error"),
+        ("Sqrt(x) * Sqrt(x)", "Identity(x)", "nan became"),
+        ("Sigmoid(x * 1.702)", "HardSigmoid(x)", "the largest error"),
+    ],
+)
+def test_kinds_of_fault(match, replace, problem):
+    test = outcome(rule_text(match, replace, inputs="x: float32"))
+    assert problem in test.counterexample.problem
+
+
+def test_a_replacement_of_another_dtype_does_not_pass(monkeypatch):
+    monkeypatch.setattr("fusedsl.testing.campaign._PATIENCE", 20)
+    test = outcome(rule_text("Relu(x)", "Cast(x, to = float64)", inputs="x: float32"))
+    assert (test.passed, "would become float64" in test.reason) == (False, True)
+
+
+def test_rounding_is_no_fault():
+    text = rule_text("(x + b) * (x - b)", "x * x - b * b", inputs="x: float32, b: float32")
+    assert outcome(text, cases=40 * SCALE).passed
+
+
+def test_an_alternative_that_no_case_takes_is_reported():
+    test = outcome(rule_text("Neg(Neg(x)) | Not(Not(x))", "Identity(x)", "x: float32"), cases=10)
+    assert (test.verdict, test.unreached) == ("passed", ("`Not(Not(x))` at <rules>:5",))
+
+
+def test_an_op_without_a_body_is_not_tested():
+    test = outcome(rule_text("Relu(x)", "Fast(x)") + 'op Fast(x) -> y { domain "com.example" }')
+    assert (test.verdict, test.passed, test.reason) == (
+        "not tested",
+        False,
+        "Fast has no body to run",
+    )
+
+
+UNGUESSABLE = """
+    dialect onnx
+    rule R {
+        input x
+        output y
+        const k: float
+        match { y = Relu(x) * k }
+        where k * k == 1369.0
+        replace { y = Abs(x) * k }
+        # example
+    }"""
+
+
+def test_a_rule_without_a_case_needs_an_example_or_a_model(monkeypatch):
+    monkeypatch.setattr("fusedsl.testing.campaign._PATIENCE", 20)
+    test = outcome(UNGUESSABLE)
+    assert (test.verdict, "`k * k == 1369.0` does not hold" in test.reason) == ("not tested", True)
+    hinted = outcome(UNGUESSABLE.replace("# example", "example k = 37.0"))
+    model = onnx_models.model("k = Constant<value = float {-37}>()  r = Relu(x)  y = Mul(r, k)")
+    assert hinted.counterexample.constants == ("k = 37.0",)
+    assert outcome(UNGUESSABLE, model=model).counterexample.constants == ("k = -37.0",)
+
+
+def test_a_seed_decides_the_cases():
+    feeds = [outcome(CLIP, seed=seed).counterexample.feeds["x"] for seed in (1, 1, 2, 3, 4)]
+    assert feeds[0] == feeds[1]
+    assert len(set(map(float, feeds))) > 1
+
+
+def test_a_saved_counterexample_fails_verification(cli, tmp_path):
+    rules, folder = tmp_path / "r.fuse", tmp_path / "found"
+    rules.write_text(CLIP)
+    status, out, error = cli("test", rules, "--save", folder)
+    assert (status, error) == (1, "fusedsl: error: of 1 rule, 1 failed\n")
+    assert f"{rules}:2\n" in out
+    assert "expected float32[] = 50.0\n" in out
+    assert "Clip" in onnx_models.ops(onnx.load(folder / "R.onnx").graph)
+    feeds = ("--feeds", folder / "R.onnx.npz")
+    assert cli("apply", rules, folder / "R.onnx", "--verify", *feeds)[0] == 1
+
+
+def test_json(cli):
+    status, out, _ = cli("test", "--rule", "GeluTanhMixedPrecision", "--cases", 3, "--json")
+    (report,) = json.loads(out)["rules"]
+    assert (status, report["verdict"], report["cases"], report["saved"]) == (0, "passed", 3, [])
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--cases", "0"], "invalid positive integer"),
+        (["--rule", "Swsh"], "there is no rule `Swsh`"),
+        (["--model", "missing.pb"], "missing.pb: cannot read"),
+        (["missing.fuse"], "missing.fuse"),
+    ],
+)
+def test_unusable_input(cli, words, message):
+    status, _, error = cli("test", *words)
+    assert (status, message in error) == (2, True)
+
+
+@pytest.mark.parametrize("rule", list(shipped()), ids=lambda rule: f"{rule.dialect}-{rule.name}")
+def test_each_bundled_rule(rule):
+    cases = SCALE * (1 if rule.template else 4)  # a repetition makes large models
+    (test,) = fusedsl.test_rules(fusedsl.RuleSet((rule,)), cases=cases)
+    assert (test.verdict, test.cases) == ("passed", cases), test
