@@ -4,6 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# TensorFlow turns oneDNN on for some CPUs only, and it aborts the process on some odd graphs.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 pytest.register_assert_rewrite("tests.support")
 
 # FUSEDSL_TEST_SCALE=100 runs the property tests on 100 times as many examples.

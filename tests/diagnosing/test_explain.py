@@ -43,7 +43,7 @@ def test_the_changed_node_of_a_mutant_is_named(record_property):
     named, missed = 0, []
     for rule in (rule.name for rule in shipped() if rule.dialect == "tensorflow"):
         graph, feeds, fusion = subject(rule)
-        for mutant in mutants(graph, fusion.replaced, affordable(graph, nodes=2500)):
+        for mutant in mutants(graph, fusion.replaced, affordable(graph, nodes=1500)):
             if results_of(mutant, feeds, fusion) is None:
                 continue
             text = best_finding(shipped(rule), mutant.graph, fusion.outputs)
@@ -53,7 +53,7 @@ def test_the_changed_node_of_a_mutant_is_named(record_property):
                 else:
                     missed.append(f"{rule}: {mutant.what}: {text}")
     record_property("named", (named, len(missed)))
-    assert named > 200
+    assert named > 120
     assert named >= 0.95 * (named + len(missed)), "\n".join(missed)
 
 

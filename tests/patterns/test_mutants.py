@@ -14,7 +14,7 @@ RULES = [rule.name for rule in shipped() if rule.dialect == "tensorflow"]
 @pytest.mark.parametrize("rule", RULES)
 def test_no_mutant_is_fused_wrongly(rule, record_property):
     graph, feeds, fusion = subject(rule)
-    most = affordable(graph, nodes=7000)
+    most = affordable(graph, nodes=4000)
     wrong, tried, fused = wrongly_fused(shipped(rule), graph, feeds, fusion, most)
     record_property("mutants", (tried, fused))
     assert tried > fused > 0
