@@ -1,10 +1,13 @@
 """Reading users' files, and writing ours so that they appear whole or not at all."""
 
 import codecs
+import io
 import os
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from fusedsl.errors import FuseError
 
@@ -20,20 +23,51 @@ def explaining(action: str, path: Path) -> Iterator[None]:
         raise FuseError(f"{path}: cannot {action}: {error.strerror or error}") from None
 
 
-def read_bytes(path: Path, limit: int, limit_text: str) -> bytes:
-    with explaining("read", path), path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        # A pipe reports no size, so it is read in pieces until it ends or passes the limit.
-        data = file.read() if 0 < size <= limit else b""
-        if not size:
-            pieces: list[bytes] = []
-            while size <= limit and (piece := file.read(1 << 20)):
-                pieces.append(piece)
-                size += len(piece)
-            data = b"".join(pieces) if size <= limit else b""
-    if size > limit:
+class InputFile:
+    """A file that is read in parts, and must not change meanwhile."""
+
+    def __init__(self, path: Path, stream: BinaryIO) -> None:
+        self.path, self.stream = path, stream
+        weakref.finalize(self, stream.close)
+        self.is_on_disk = not isinstance(stream, io.BytesIO)
+        self._stamp = self._current_stamp()
+        self.size = stream.seek(0, os.SEEK_END)
+
+    def read(self, start: int = 0, stop: int | None = None) -> bytes:
+        with self.reading():
+            self.stream.seek(start)
+            return self.stream.read((self.size if stop is None else stop) - start)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Around any use of `stream`."""
+        with explaining("read", self.path):
+            try:
+                yield
+            finally:
+                if self._current_stamp() != self._stamp:
+                    raise FuseError(f"{self.path}: the file changed while it was in use; try again")
+
+    def _current_stamp(self) -> tuple[int, ...]:
+        if not self.is_on_disk:
+            return ()
+        status = os.fstat(self.stream.fileno())
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def open_input(path: Path, limit: int, limit_text: str) -> InputFile:
+    with explaining("read", path):
+        stream: BinaryIO = path.open("rb")
+        if not os.fstat(stream.fileno()).st_size:
+            # A pipe reports no size, so it is read in pieces until it ends or passes the limit.
+            with stream as pipe:
+                stream = io.BytesIO()
+                while stream.tell() <= limit and (piece := pipe.read(1 << 20)):
+                    stream.write(piece)
+        file = InputFile(path, stream)
+    if file.size > limit:
         raise FuseError(f"{path}: the file is larger than {limit_text}")
-    return data
+    return file
 
 
 def decode(data: bytes) -> str:

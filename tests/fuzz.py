@@ -1,10 +1,11 @@
 """Damaged rules and models may raise FuseError, and nothing else.
 
-Each target says how its input ended: "refused", "unchanged" or "fused".
+Each target says how its input ended, such as "refused", "unchanged" or "fused".
 The tests run these targets on a few seeded inputs. For a long run, with atheris installed:
 
     python -m tests.fuzz rules -max_total_time=600
     python -m tests.fuzz models -max_total_time=600
+    python -m tests.fuzz scanner -max_total_time=600
 """
 
 import random
@@ -101,6 +102,55 @@ def models(data):
     with suppress(fusedsl.FuseError):
         return _fuse(shipped(), data)
     return "refused"
+
+
+@cache
+def _encodings():
+    """Messages with tensors in every kind of place and field."""
+    from fusedsl.hosts.onnx.protos import ModelProto
+    from fusedsl.hosts.tensorflow.protos import message
+
+    stored = [{"tensor_content": bytes(range(48))}, {"float_val": [1.5] * 12}]
+    stored += [{"int64_val": [-1, 300] * 4}, {"string_val": [b"a", b"b" * 40]}]
+    nodes = [{"name": "c", "attr": {"value": {"tensor": each}}} for each in stored]
+    graph = {"node": nodes, "library": {"function": [{"node_def": nodes[:2]}]}}
+    tensors = [{"name": "w", "dims": [2, 6], "raw_data": bytes(48), "doc_string": "d"}]
+    tensors += [{"double_data": [0.1] * 6, "name": "d"}, {"int32_data": [200] * 20}]
+    inner = {"attribute": [{"t": tensors[0]}, {"g": {"initializer": tensors[1:]}}]}
+    return [
+        message("GraphDef")(**graph),
+        message("SavedModel")(saved_model_schema_version=1, meta_graphs=[{"graph_def": graph}]),
+        ModelProto(graph={"initializer": tensors, "node": [inner]}, functions=[{"node": [inner]}]),
+    ]
+
+
+def scanner(data):
+    """Leaving weights in the file, and putting them back, gives what protobuf's parser gives."""
+    from google.protobuf.message import DecodeError
+
+    from fusedsl import files
+    from fusedsl.hosts import weights
+
+    chooser = random.Random(data)
+    proto = chooser.choice(_encodings())
+    kind, encoded = type(proto), proto.SerializeToString(deterministic=True)
+    pieces = list(encoded * chooser.choice([1, 1, 2]))  # protobuf merges the two
+    if len(data) % 3 == 1:
+        _damaged(pieces, chooser, lambda: chooser.randrange(256))
+    elif len(data) % 3:
+        for byte in data[:2]:
+            pieces[chooser.randrange(len(pieces))] = byte
+    expected = found = left = None
+    with suppress(DecodeError):
+        expected = kind.FromString(bytes(pieces)).SerializeToString(deterministic=True)
+    with tempfile.NamedTemporaryFile() as file, suppress(DecodeError):
+        Path(file.name).write_bytes(bytes(pieces))
+        opened = files.open_input(Path(file.name), 10**6, "")
+        light, left = weights.parse(kind, opened, smallest=chooser.choice([8, 33]))
+        assert left.size(light) == len(left.serialized(light))
+        found = left.whole(light).SerializeToString(deterministic=True)
+    assert found == expected
+    return "refused" if found is None else "left" if left.file else "parsed"
 
 
 def _damage_field(proto, chooser):

@@ -29,34 +29,42 @@ _ONNX_TEXTS = {
     "json": r'\{\s*"(ir_version|irVersion|graph)"',
     "onnxtxt": r"<\s*(ir_version|opset_import)\s*:",
 }
+_HEAD = 4096
 _CHECKPOINT_INDEX_END = bytes.fromhex("57fb808b247547db")
 
 
-def read_model_file(path: Path) -> bytes:
-    """The file's bytes, unless it is plainly not a graph."""
+def too_large(target: Path) -> FuseError:
+    return FuseError(f"{target}: the fused model would be larger than {TOO_LARGE}")
+
+
+def open_model_file(path: Path) -> files.InputFile:
+    """Refuses one that is plainly not a graph."""
     if not os.path.lexists(path) and os.path.exists(f"{path}.index"):
         raise FuseError(f"{path}: this is {_CHECKPOINT}")
     if re.search(r"\.data-\d{5}-of-\d{5}$", path.name) and os.path.exists(path):
         raise FuseError(f"{path}: this is {_CHECKPOINT}")
-    data = files.read_bytes(path, PROTOBUF_LIMIT, TOO_LARGE)
-    if not data:
+    file = files.open_input(path, PROTOBUF_LIMIT, TOO_LARGE)
+    head = file.read(0, 100)
+    if not head:
         raise FuseError(f"{path}: the file is empty")
     for signature, what in _SIGNATURES.items():
-        if re.match(signature, data[:100], re.DOTALL):
+        if re.match(signature, head, re.DOTALL):
             raise FuseError(f"{path}: this is {what}")
-    if data.endswith(_CHECKPOINT_INDEX_END):
+    if file.read(max(file.size - 8, 0)) == _CHECKPOINT_INDEX_END:
         raise FuseError(f"{path}: this is {_CHECKPOINT}")
-    return data
+    return file
 
 
-def is_text(data: bytes) -> bool:
-    return data.startswith(files.UTF16_MARKS) or not re.search(rb"[\0-\x08\x0e-\x19]", data[:4096])
+def is_text(file: files.InputFile) -> bool:
+    data = file.read(0, _HEAD)
+    return data.startswith(files.UTF16_MARKS) or not re.search(rb"[\0-\x08\x0e-\x19]", data)
 
 
-def onnx_encoding(data: bytes) -> str | None:
-    """ONNX's name for the form that the data is in, or None if it is no ONNX model."""
+def onnx_encoding(file: files.InputFile) -> str | None:
+    """ONNX's name for the form that the file is in, or None if it is no ONNX model."""
+    data = file.read(0, _HEAD)
     # Both it and a SavedModel start with a small version number. In a SavedModel, that is 1.
     if data[:1] == b"\x08" and b"\x01" < data[1:2] < b"\x40":
         return "protobuf"
-    start = re.sub(r"(?m)^\s*#.*$", "", files.decode(data[:4096])).lstrip()
+    start = re.sub(r"(?m)^\s*#.*$", "", files.decode(data)).lstrip()
     return next((name for name, sign in _ONNX_TEXTS.items() if re.match(sign, start)), None)

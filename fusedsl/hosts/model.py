@@ -57,6 +57,7 @@ class Model(Source, Protocol):
     """A proto that fusedsl owns, and so may change in place."""
 
     proto: Any
+    """If it was read from a file, its large weights may still be there. See weights.py."""
     path: Path | None
     """The file that it was read from."""
 

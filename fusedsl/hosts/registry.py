@@ -1,14 +1,17 @@
 """Picking the host for a file or a proto. Each is imported only when it is needed."""
 
+import io
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from fusedsl.errors import FuseError
+from fusedsl.files import InputFile
 from fusedsl.hosts import formats
 from fusedsl.hosts.model import Model, Runner, Workshop
-from fusedsl.hosts.onnx.dialect import import_onnx, onnx_dialect
+from fusedsl.hosts.onnx.dialect import onnx_dialect
+from fusedsl.hosts.pools import as_class
 from fusedsl.hosts.tensorflow import model as tensorflow
 from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
 from fusedsl.hosts.tensorflow.protos import message
@@ -24,17 +27,20 @@ DIALECTS: dict[str, Callable[[], Dialect]] = {
 def read_model(path: Path) -> Model:
     if os.path.isdir(path):
         path = tensorflow.graph_file(path)
-    return from_bytes(formats.read_model_file(path), path)
+    return _from_file(formats.open_model_file(path))
 
 
 def from_bytes(data: bytes, path: Path) -> Model:
-    encoding = formats.onnx_encoding(data)
+    return _from_file(InputFile(path, io.BytesIO(data)))
+
+
+def _from_file(file: InputFile) -> Model:
+    encoding = formats.onnx_encoding(file)
     if encoding is None:
-        return tensorflow.from_bytes(data, path)
-    import_onnx(f"{path}: reading an ONNX model")
+        return tensorflow.from_file(file)
     from fusedsl.hosts.onnx import model as onnx
 
-    return onnx.from_bytes(data, path, encoding)
+    return onnx.from_file(file, encoding)
 
 
 def adopt(given: Any, path: Path | None = None) -> Model:
@@ -46,12 +52,13 @@ def adopt(given: Any, path: Path | None = None) -> Model:
     )
     if kind == "onnx.ModelProto":
         from fusedsl.hosts.onnx.model import OnnxModel
+        from fusedsl.hosts.onnx.protos import ModelProto, model_as
 
-        return OnnxModel(given, path).copy()
+        return OnnxModel(model_as(ModelProto, given), path)
     if kind in (f"tensorflow.{each}" for each in KINDS):
         if path and os.path.isdir(path):
             path = tensorflow.graph_file(path)
-        return tensorflow.TensorFlowModel(_convert(given, message(given.DESCRIPTOR.name)), path)
+        return tensorflow.TensorFlowModel(as_class(message(given.DESCRIPTOR.name), given), path)
     raise FuseError(
         f"cannot fuse a {type(given).__name__}: pass a GraphDef, MetaGraphDef, SavedModel,"
         " ONNX ModelProto, or an object that implements fusedsl.Graph"
@@ -60,19 +67,13 @@ def adopt(given: Any, path: Path | None = None) -> Model:
 
 def release(model: Model, like: Any) -> Any:
     """The fused proto, in the caller's own class."""
-    proto = model.proto
-    return proto if isinstance(proto, type(like)) else _convert(proto, type(like))
+    if isinstance(model.proto, type(like)):
+        return model.proto
+    if isinstance(model, tensorflow.TensorFlowModel):
+        return as_class(type(like), model.proto)
+    from fusedsl.hosts.onnx.protos import model_as
 
-
-def _convert(proto: Any, kind: Any) -> Any:
-    """`proto` as a message of another pool's class."""
-    from google.protobuf.message import Error
-
-    try:
-        return kind.FromString(proto.SerializeToString(deterministic=True))
-    except (Error, ValueError) as error:
-        cause = f"the model is too deeply nested, or larger than {formats.TOO_LARGE}"
-        raise FuseError(cause) from error
+    return model_as(type(like), model.proto)
 
 
 def runner(model: Model) -> Runner:
@@ -92,7 +93,6 @@ def workshop(dialect: str) -> Workshop:
         from fusedsl.hosts.tensorflow.workshop import TensorFlowWorkshop
 
         return TensorFlowWorkshop()
-    import_onnx("testing a rule of the onnx dialect")
     from fusedsl.hosts.onnx.workshop import OnnxWorkshop
 
     return OnnxWorkshop()

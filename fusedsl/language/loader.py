@@ -80,7 +80,7 @@ class Loader:
     def _file(self, path: Path) -> tuple[Module, list[Rule]] | None:
         key = os.path.realpath(path)
         if key not in self._loaded:
-            text = files.decode(files.read_bytes(path, limits.FILE_BYTES, _TOO_LARGE))
+            text = files.decode(files.open_input(path, limits.FILE_BYTES, _TOO_LARGE).read())
             self._open[key] = str(path)
             self._loaded[key] = self._text(text, str(path), path.parent)
             del self._open[key]

@@ -6,7 +6,7 @@ from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
 
 
 def test_descriptors_are_tensorflows():
-    assert protos.DESCRIPTORS.read_bytes() == generate.descriptor_set()
+    assert protos.message.path.read_bytes() == generate.descriptor_set()
 
 
 def test_op_table_is_tensorflows():

@@ -9,7 +9,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import fusedsl
-from fusedsl.hosts.onnx import dialect, generate
+from fusedsl.hosts import optable
+from fusedsl.hosts.onnx import dialect, generate, protos, schemas
 from tests.support.data import MODELS, shipped
 from tests.support.graphs import assert_close
 from tests.support.onnx_models import GELU, NORM, fused, model, ops, run
@@ -45,6 +46,16 @@ FAST = fusedsl.parse_rules("""
 
 def test_the_op_table_is_onnxs():
     assert dialect.TABLE.read_text() == generate.table()
+    assert protos.message.path.read_bytes() == generate.descriptor_set()
+    assert onnx.defs.onnx_opset_version() == dialect.TABLE_OPSET
+
+
+def test_each_opset_has_the_revisions_that_onnx_gives_it():
+    for op in dialect.onnx_dialect().op_names():
+        for opset in range(1, dialect.TABLE_OPSET + 3):
+            theirs = onnx.defs.has(op, opset) and schemas.schema_of(onnx.defs.get_schema(op, opset))
+            ours = dialect.schema_in(op, opset)
+            assert (ours and optable.encode(ours)) == (optable.encode(theirs) if theirs else None)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import fusedsl
-from fusedsl.hosts.tensorflow import model as tensorflow_model
 from tests.support import graphs
 from tests.support.data import MODELS, PATTERNS, shipped
 
@@ -79,9 +78,7 @@ def test_ordinary_text_graphs(tmp_path, cli, save):
     assert written == fusedsl.apply(shipped(), SWISH).model
 
 
-@pytest.mark.parametrize("large_file", [0, 1 << 30])
-def test_unknown_fields_and_ops_are_carried_over(tmp_path, cli, monkeypatch, large_file):
-    monkeypatch.setattr(tensorflow_model, "_LARGE_FILE", large_file)
+def test_unknown_fields_and_ops_are_carried_over(tmp_path, cli):
     graph = GraphDef.FromString(SWISH.SerializeToString() + UNKNOWN_FIELD)
     custom = graph.node.add(name="custom", op="NotYetInvented", input=["y"])
     custom.MergeFromString(UNKNOWN_FIELD)

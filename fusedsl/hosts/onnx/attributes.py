@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from onnx import AttributeProto, TensorProto, helper, numpy_helper
-
 from fusedsl.hosts.onnx.external import read_data
+from fusedsl.hosts.onnx.protos import AttributeProto, TensorProto, new_attribute
 from fusedsl.ir import numbers
 from fusedsl.ir.facts import Facts
 from fusedsl.ir.graph import Node
@@ -21,6 +20,13 @@ DTYPE_NAMES = {n: _RENAMED.get(k.lower(), k.lower()) for k, n in TensorProto.Dat
 DTYPE_NUMBERS = {name: number for number, name in DTYPE_NAMES.items()}
 _MOST_EXTERNAL = 1 << 24
 """Elements. A few bytes can claim any shape, so larger tensors in other files are never read."""
+_OWN_FIELDS = {
+    "float32": "float_data",
+    "float64": "double_data",
+    "int32": "int32_data",
+    "int64": "int64_data",
+    "uint64": "uint64_data",
+}
 _CONSTANT_FORMS = {"float": "float32", "int": "int64", "string": "string"}
 
 
@@ -52,8 +58,10 @@ def make_attribute(name: str, value: Any, type_: str) -> Any:
         return AttributeProto.FromString(value)
     if type_ == "dtype":
         value = DTYPE_NUMBERS[value]
+    elif isinstance(value, bool):
+        value = int(value)
     kind = {"dtype": "INT", "bool": "INT"}.get(type_, type_.upper())
-    return helper.make_attribute(name, value, attr_type=getattr(AttributeProto, kind))
+    return new_attribute(name, value, kind)
 
 
 def constant_tensor(node: Any) -> Any:
@@ -112,18 +120,29 @@ def packed_data(tensor: Any, folder: Path | None) -> bytes | None:
 
 def read_tensor(tensor: Any, folder: Path | None) -> Sequence[Any] | None:
     dtype = DTYPE_NAMES.get(tensor.data_type, "")
-    if dtype not in numbers.DTYPES or dtype.startswith("complex"):
-        return None
+    values: Sequence[Any] | None
     if (data := packed_data(tensor, folder)) is not None:
         values = numbers.unpack(data, dtype)
-        return values if values is not None and len(values) == math.prod(tensor.dims) else None
-    if tensor.data_location == TensorProto.EXTERNAL:
+    else:
+        values = None if tensor.data_location == TensorProto.EXTERNAL else _listed(tensor, dtype)
+    fits = values is not None and len(values) == math.prod(tensor.dims)
+    return values if fits and min(tensor.dims, default=0) >= 0 else None
+
+
+def _listed(tensor: Any, dtype: str) -> Sequence[Any] | None:
+    """The elements of a tensor that has no `raw_data`."""
+    if dtype == "string":
+        return tuple(map(_text, tensor.string_data))
+    if dtype in _OWN_FIELDS:
+        return tuple(getattr(tensor, _OWN_FIELDS[dtype]))
+    if dtype not in (*numbers.FLOATS, *numbers.INTEGERS, "bool"):
         return None
-    try:
-        array = numpy_helper.to_array(tensor)
-    except Exception:  # damaged data, in any of several libraries' words
-        return None
-    return tuple((array.astype("float32") if dtype == "bfloat16" else array).ravel().tolist())
+    # A narrower type lies in the low bits of a wider field.
+    words, bits = (
+        tensor.uint64_data if dtype == "uint32" else tensor.int32_data,
+        8 * numbers.item_size(dtype),
+    )
+    return numbers.unpack(numbers.pack([word % 2**bits for word in words], f"uint{bits}"), dtype)
 
 
 def value_facts(info: Any) -> Facts:

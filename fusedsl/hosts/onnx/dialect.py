@@ -1,26 +1,18 @@
 """The `onnx` dialect."""
 
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import Any
 
-from fusedsl.errors import FuseError
 from fusedsl.hosts.onnx.phrases import OnnxPhrases
 from fusedsl.hosts.optable import OpTable
 from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.schema import OpSchema
 
 TABLE = Path(__file__).with_name("ops.tsv")
+TABLE_OPSET = 29
+"""The newest that the table knows. The installed ONNX is asked about later ones."""
 _CHEAP_OPS = "Cast CastLike Expand Flatten Reshape Squeeze Transpose Unsqueeze"
 _LAYOUT_OPS = "Concat Dropout Expand Flatten Reshape Squeeze Sum Tile Transpose Unsqueeze"
-
-
-def import_onnx(purpose: str) -> Any:
-    try:
-        import onnx
-    except ImportError:
-        raise FuseError(f"{purpose} needs ONNX: pip install onnx") from None
-    return onnx
 
 
 @cache
@@ -28,21 +20,25 @@ def _table() -> OpTable:
     return OpTable(TABLE)
 
 
+@lru_cache(maxsize=4096)
+def schema_in(op: str, opset: int) -> OpSchema | None:
+    """Opsets in which the op is unchanged give the same object."""
+    known = next((each for each in reversed(_table().revisions(op)) if each.since <= opset), None)
+    if opset <= TABLE_OPSET:
+        return known
+    from fusedsl.hosts.onnx.schemas import later_revision
+
+    return later_revision(op, opset, TABLE_OPSET) or known
+
+
 @cache
 def onnx_dialect(opset: int = 0) -> Dialect:
     """Without an opset, it serves only to check rules."""
 
-    @cache
-    def schema(op: str) -> OpSchema | None:
-        import_onnx("a graph of the onnx dialect")
-        from fusedsl.hosts.onnx.schemas import installed_schema
-
-        return installed_schema(op, opset)
-
     return Dialect(
         name="onnx",
         make=partial(onnx_dialect, opset),
-        schema=schema,
+        schema=partial(schema_in, opset=opset),
         revisions=_table().revisions,
         op_names=_table().names,
         operators={

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from onnx import TensorProto
-
 from fusedsl.errors import FuseError, printable
+from fusedsl.hosts.onnx.protos import TensorProto
 
 _STAND_IN = "Moved out of the model's file by fusedsl, for one run."
 

@@ -1,11 +1,19 @@
-"""Write ops.tsv from the installed ONNX: `python -m fusedsl.hosts.onnx.generate`."""
+"""Write descriptors.binpb and ops.tsv from the installed ONNX.
+
+Run `python -m fusedsl.hosts.onnx.generate` to move to a new ONNX release.
+"""
 
 import onnx
 
-from fusedsl.hosts import optable
+from fusedsl.hosts import optable, pools
 from fusedsl.hosts.onnx.dialect import TABLE
+from fusedsl.hosts.onnx.protos import message
 from fusedsl.hosts.onnx.schemas import schema_of
 from fusedsl.ir.schema import OpSchema
+
+
+def descriptor_set() -> bytes:
+    return pools.descriptor_set([onnx.onnx_ml_pb2])
 
 
 def table() -> str:
@@ -20,4 +28,5 @@ def table() -> str:
 
 
 if __name__ == "__main__":
+    message.path.write_bytes(descriptor_set())
     TABLE.write_text(table(), "utf-8")

@@ -12,6 +12,7 @@ from fusedsl.errors import FuseError, did_you_mean
 from fusedsl.hosts.onnx import attributes as convert
 from fusedsl.hosts.onnx.external import stand_in_size
 from fusedsl.hosts.onnx.structure import STANDARD_DOMAINS, subgraphs
+from fusedsl.hosts.weights import Weights
 from fusedsl.ir.dialect import Dialect, Schemas
 from fusedsl.ir.facts import UNKNOWN, Facts
 from fusedsl.ir.graph import Barrier, Body, Edit, Node, Value
@@ -30,6 +31,7 @@ class Shared:
     taken: set[str]
     """The names of all values and nodes."""
     folder: Path | None
+    weights: Weights
     can_feed_initializers: bool
 
 
@@ -199,15 +201,20 @@ class OnnxGraph:
         return values
 
     def elements(self, node: Node) -> Sequence[Any] | None:
-        return convert.read_tensor(convert.tensor_of(node), self._shared.folder)
+        return convert.read_tensor(self._tensor(node), self._shared.folder)
 
     def packed(self, node: Node) -> bytes | None:
-        return convert.packed_data(convert.tensor_of(node), self._shared.folder)
+        return convert.packed_data(self._tensor(node), self._shared.folder)
+
+    def _tensor(self, constant: Node) -> Any:
+        return self._shared.weights.whole(convert.tensor_of(constant))
 
     def stored_size(self, node: Node) -> int:
         """An outer graph's weight stays there, whatever becomes of its readers here."""
         tensor = convert.tensor_of(node)
-        return 0 if node in self._captures else max(tensor.ByteSize(), stand_in_size(tensor))
+        if node in self._captures:
+            return 0
+        return max(self._shared.weights.size(tensor), stand_in_size(tensor))
 
     def stated(self, value: Value) -> Facts:
         tensor = convert.tensor_of(value.node)

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from onnx import FunctionProto, shape_inference
-
 from fusedsl.analysis.inference.engine import TableInference
 from fusedsl.analysis.inference.transfer import Transfer
-from fusedsl.hosts.onnx import structure
+from fusedsl.hosts.onnx import library, structure
 from fusedsl.hosts.onnx.attributes import named_shape, value_facts
 from fusedsl.hosts.onnx.dtypes import implied_dtypes
+from fusedsl.hosts.onnx.protos import FunctionProto
 from fusedsl.hosts.onnx.sizes import TABLE, by_the_standard, fill_value
+from fusedsl.hosts.weights import Weights
 from fusedsl.ir.facts import UNKNOWN, Facts, agree, is_static
 from fusedsl.ir.graph import Body, BuiltNode, Node, Value
 from fusedsl.ir.knowledge import Sizes
@@ -40,6 +40,11 @@ class OpsetInference(TableInference):
     def noted_dtype(self, value: Value) -> str | None:
         return fill_value(value.node)[1] if value.node.op == "ConstantOfShape" else None
 
+    def advice(self, value: Value) -> str:
+        if library.has_onnx():
+            return ""
+        return "ONNX may be able to tell: install the `onnx` extra of fusedsl"
+
 
 class OnnxInference(OpsetInference):
     """Serves all the bodies of one model, whose proto must not change meanwhile.
@@ -48,10 +53,10 @@ class OnnxInference(OpsetInference):
     are only used for what does not follow from the inputs, and not at all if that contradicts one.
     """
 
-    def __init__(self, model: Any, protos: Mapping[Body, Any]) -> None:
+    def __init__(self, model: Any, weights: Weights, protos: Mapping[Body, Any]) -> None:
         """The main graph comes first in `protos`."""
         super().__init__()
-        self._model, self._protos = model, protos
+        self._model, self._weights, self._protos = model, weights, protos
         self._nodes = {body: list(body.nodes.values()) for body in protos}
         main, infos = next(iter(protos)), {info.name: info for info in model.graph.input}
         self._inputs = {value: infos[value.name] for value in main.parameters}
@@ -86,6 +91,8 @@ class OnnxInference(OpsetInference):
 
     def states_more(self, value: Value, equal: Value) -> bool:
         """Some ops infer wrong shapes from unknown ones, and a runtime then refuses the model."""
+        if not library.has_onnx():
+            return True
         ours, theirs = (
             _facts_of(self._info(self._plain_infos, each.original)).shape or ()
             for each in (value, equal)
@@ -127,7 +134,9 @@ class OnnxInference(OpsetInference):
         }
 
     def _infer(self, *, with_notes: bool, follows_values: bool = True) -> Infos:
-        light = structure.without_weights(self._model)
+        if not library.has_onnx():
+            return {body: {} for body in self._protos}  # no note is trusted unchecked
+        light = self._weights.whole(structure.without_weights(self._model))
         has_subgraphs = any(body.owner for body in self._protos)
 
         def graphs(model: Any) -> list[Any]:
@@ -146,10 +155,8 @@ class OnnxInference(OpsetInference):
             # Reshape is the same op in opset 14, but only there does it follow a computed shape.
             if entry.domain in structure.STANDARD_DOMAINS and entry.version == 13:
                 entry.version = 14
-        try:
-            inferred = shape_inference.infer_shapes(light, data_prop=follows_values)
-        except Exception:  # then what the file states will have to do
-            inferred = light
+        # If inference fails, what the file states will have to do.
+        inferred = library.inferred_model(light, follows_values=follows_values) or light
         pairs = list(zip(graphs(self._model), graphs(inferred), strict=True))
         results = {id(original): result for original, result in pairs}
         return {

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from typing import Any
 
-from onnx import TensorProto, defs, helper
-
-from fusedsl.hosts.onnx import structure
+from fusedsl.hosts.onnx import library, structure
 from fusedsl.hosts.onnx.attributes import DTYPE_NUMBERS
+from fusedsl.hosts.onnx.protos import ModelProto, TensorProto, new_info
 from fusedsl.hosts.onnx.rewrite import Rewrite
 
 _OPEN_ENDED = 1000
@@ -29,7 +28,7 @@ def _lacks(runtime: Any, rewrites: Iterable[Rewrite], opset: int) -> Iterator[st
     if not _knows_opset(runtime, opset):
         yield f"opset {opset}"
         return
-    types = _kernel_types(runtime)
+    types, defs = _kernel_types(runtime), library.import_onnx("--opset").defs
     kinds = {
         (
             each.op,
@@ -55,9 +54,9 @@ def _lacks(runtime: Any, rewrites: Iterable[Rewrite], opset: int) -> Iterator[st
 
 
 def _knows_opset(runtime: Any, opset: int) -> bool:
-    ports = [helper.make_tensor_value_info("x", DTYPE_NUMBERS["float32"], [1])]
-    empty = helper.make_graph([], "empty", ports, ports)
-    model = helper.make_model(empty, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
+    ports = [new_info("x", DTYPE_NUMBERS["float32"], [1])]
+    empty = {"name": "empty", "input": ports, "output": ports}
+    model = ModelProto(ir_version=8, graph=empty, opset_import=[{"domain": "", "version": opset}])
     options = runtime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     try:

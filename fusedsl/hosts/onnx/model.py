@@ -2,27 +2,31 @@
 
 import math
 import os
-import warnings
-from collections.abc import Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from google.protobuf.message import DecodeError, EncodeError
-from onnx import ModelProto, serialization
+from google.protobuf.message import DecodeError
 
 from fusedsl import files
 from fusedsl.errors import FuseError
-from fusedsl.hosts import formats
 from fusedsl.hosts.model import LARGE_WEIGHT, beside, check_file_target, copy_except
-from fusedsl.hosts.onnx import external, structure
+from fusedsl.hosts.onnx import external, library, structure
 from fusedsl.hosts.onnx.dialect import onnx_dialect
 from fusedsl.hosts.onnx.program import OnnxProgram
+from fusedsl.hosts.onnx.protos import ModelProto
+from fusedsl.hosts.weights import Weights, parse
 from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.schema import OpSchema
 
 _BINARY, _LOSSY = "protobuf", "onnxtxt"
+_TEXT_SUFFIXES = {
+    **dict.fromkeys((".txtpb", ".textproto", ".prototxt", ".pbtxt"), "textproto"),
+    **dict.fromkeys((".json", ".onnxjson"), "json"),
+    **dict.fromkeys((".onnxtxt", ".onnxtext"), _LOSSY),
+}
 _PAGE = 1 << 16
 """A runtime maps a weight into memory, without a copy, if it starts at a multiple of this."""
 
@@ -33,6 +37,7 @@ class OnnxModel:
     path: Path | None = None
     encoding: str = _BINARY
     """Of the file, by ONNX's name for it."""
+    weights: Weights = field(default_factory=Weights)
 
     @property
     def dialect(self) -> Dialect:
@@ -43,13 +48,13 @@ class OnnxModel:
         return self.path.parent if self.path else None
 
     def read(self, declared: Mapping[str, OpSchema]) -> OnnxProgram:
-        return OnnxProgram(self.proto, declared, self._folder)
+        return OnnxProgram(self.proto, declared, self._folder, self.weights)
 
     def convert(self, opset: int) -> list[str]:
         from fusedsl.hosts.onnx.opsets import convert_opset
 
-        program = OnnxProgram(self.proto, {}, self._folder, whole=True)
-        return convert_opset(self.proto, program, opset)
+        program = OnnxProgram(self.proto, {}, self._folder, self.weights, whole=True)
+        return convert_opset(self.proto, program, opset, self.weights)
 
     def warnings(self) -> list[str]:
         paths = (self._folder / location for location in self._locations()) if self._folder else ()
@@ -74,11 +79,10 @@ class OnnxModel:
             for tensor in self.proto.graph.initializer:
                 if math.prod(tensor.dims) >= LARGE_WEIGHT and tensor.HasField("raw_data"):
                     offset = file.seek(-file.tell() % _PAGE, os.SEEK_CUR)
-                    tensor = external.stand_in(
-                        tensor, "weights", offset, file.write(tensor.raw_data)
-                    )
+                    length = file.write(self.weights.whole(tensor).raw_data)
+                    tensor = external.stand_in(tensor, "weights", offset, length)
                 light.graph.initializer.append(tensor)
-        return OnnxModel(light, workshop / "model.onnx")
+        return OnnxModel(light, workshop / "model.onnx", weights=self.weights)
 
     def _with_links_resolved(self, locations: list[str]) -> "OnnxModel":
         """A runtime only reads data that really lies under the model's folder."""
@@ -102,7 +106,7 @@ class OnnxModel:
 
     def _encoding_for(self, target: Path) -> str:
         """ONNX's loader goes by the extension."""
-        return serialization.registry.get_format_from_file_extension(target.suffix) or _BINARY
+        return _TEXT_SUFFIXES.get(target.suffix, _BINARY)
 
     def _locations(self) -> list[str]:
         try:
@@ -142,45 +146,29 @@ class OnnxModel:
         if copies:
             moved = {location: copy.name for location, (_, copy) in copies.items()}
             external.relocate(structure.external_tensors(self.proto), moved)
-        data = _encode(self.proto, self._encoding_for(target), target)
+        chunks = self._encoded(target)
         with ExitStack() as stack:
-            files.write_bytes(stack.enter_context(files.staged(target)), [data])
+            files.write_bytes(stack.enter_context(files.staged(target)), chunks)
             for source, copy in copies.values():
                 staged = stack.enter_context(files.staged(copy))
                 with files.explaining(f"copy to {copy}", source):
                     shutil.copyfile(source, staged)
 
-
-def _encode(proto: Any, encoding: str, target: Path) -> bytes:
-    try:
+    def _encoded(self, target: Path) -> Iterable[bytes]:
+        encoding = self._encoding_for(target)
         if encoding == _BINARY:
-            return bytes(proto.SerializeToString(deterministic=True))
-        return bytes(serialization.registry.get(encoding).serialize_proto(proto))
-    except (EncodeError, ValueError):
-        cause = f"the fused model would be larger than {formats.TOO_LARGE}"
-        raise FuseError(f"{target}: {cause}") from None
+            return self.weights.encoded(self.proto, target)
+        return [library.to_text(self.weights.whole(self.proto), encoding, target)]
 
 
-def from_bytes(data: bytes, path: Path, encoding: str) -> OnnxModel:
-    proto = _parse_binary(data) if encoding == _BINARY else _parse_text(data, path, encoding)
+def from_file(file: files.InputFile, encoding: str) -> OnnxModel:
+    proto, left = ModelProto(), Weights()
+    if encoding == _BINARY:
+        with suppress(DecodeError, UnicodeDecodeError):
+            proto, left = parse(ModelProto, file)
+    else:
+        proto = library.from_text(files.decode(file.read()), encoding, file.path)
     # The opset is stored after the graph, so a file that ends early lacks one or the other.
     if not proto.HasField("graph") or (proto.ir_version >= 3 and not proto.opset_import):
-        raise FuseError(f"{path}: the file is cut off or damaged, or is not an ONNX model")
-    return OnnxModel(proto, path, encoding)
-
-
-def _parse_binary(data: bytes) -> Any:
-    try:
-        return ModelProto.FromString(data)
-    except (DecodeError, UnicodeDecodeError):
-        return ModelProto()
-
-
-def _parse_text(data: bytes, path: Path, encoding: str) -> Any:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # that the form is experimental
-            serializer = serialization.registry.get(encoding)
-            return serializer.deserialize_proto(files.decode(data), ModelProto())
-    except Exception as error:  # each form has a parser of its own
-        cause = " ".join(str(error).split())[:200]
-        raise FuseError(f"{path}: not a valid ONNX model in text form: {cause}") from None
+        raise FuseError(f"{file.path}: the file is cut off or damaged, or is not an ONNX model")
+    return OnnxModel(proto, file.path, encoding, left)

@@ -4,10 +4,9 @@ import hashlib
 from collections.abc import Callable
 from typing import Any
 
-from onnx import NodeProto, helper
-
 from fusedsl.errors import FuseError
 from fusedsl.hosts.onnx.attributes import make_attribute, make_tensor, tensor_of
+from fusedsl.hosts.onnx.protos import FunctionProto, NodeProto, new_attribute, new_node
 from fusedsl.hosts.onnx.structure import STANDARD_DOMAINS, raise_ir_version
 from fusedsl.ir.graph import Body, BuiltNode, Node, Value
 
@@ -30,7 +29,7 @@ def make_node(node: BuiltNode, name_of: NameOf) -> Any:
     for name, value in node.attributes.items():
         proto.attribute.append(make_attribute(name, value, schema.attributes[name].type))
     if node.is_constant:
-        proto.attribute.append(helper.make_attribute("value", new_tensor(node)))
+        proto.attribute.append(new_attribute("value", new_tensor(node)))
     return proto
 
 
@@ -49,11 +48,11 @@ def _input_names(node: Node, name_of: NameOf) -> list[str]:
 def _copy_node(node: Node, name_of: NameOf) -> Any:
     source, tensor = node.origin, tensor_of(node)
     if tensor is not None:
-        source = helper.make_node("Constant", [], [""], value=tensor)
+        source = new_node("Constant", [], [""], value=tensor)
         source.attribute[0].t.ClearField("name")
     outputs = [name_of(node.output(port)) for port in range(len(source.output))]
     inputs = _input_names(node, name_of)
-    proto = helper.make_node(source.op_type, inputs, outputs, domain=source.domain)
+    proto = NodeProto(op_type=source.op_type, input=inputs, output=outputs, domain=source.domain)
     proto.attribute.extend(source.attribute)
     if source.overload:
         proto.overload = source.overload
@@ -101,22 +100,22 @@ class Functions:
                 protos.append(_copy_node(node, name_of))
         results = [f"output_{index}" for index in range(len(body.results))]
         for value, name in zip(body.results, results, strict=True):
-            protos.append(helper.make_node("Identity", [name_of(value)], [name]))
+            protos.append(new_node("Identity", [name_of(value)], [name]))
 
         given = iter(body.parameters)
         inputs = [name_of(next(given)) if v else f"absent_{i}" for i, v in enumerate(call.inputs)]
         versions = {entry.domain: entry.version for entry in self._model.opset_import}
-        imports = [helper.make_opsetid("", body.dialect.opset)]
+        imports = [{"domain": "", "version": body.dialect.opset}]
         for domain in sorted({proto.domain for proto in protos}.difference(STANDARD_DOMAINS)):
-            imports.append(helper.make_opsetid(domain, versions.get(domain, 1)))
-        return helper.make_function(
+            imports.append({"domain": domain, "version": versions.get(domain, 1)})
+        return FunctionProto(
             domain=call.schema.domain,
-            fname=call.schema.name,
-            inputs=inputs,
-            outputs=results,
-            nodes=protos,
-            opset_imports=imports,
-            attributes=[*call.attributes],
+            name=call.schema.name,
+            input=inputs,
+            output=results,
+            node=protos,
+            opset_import=imports,
+            attribute=[*call.attributes],
             doc_string=OURS,
         )
 

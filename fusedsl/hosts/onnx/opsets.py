@@ -6,17 +6,16 @@ its op's revisions, and is then checked against the target's schema. It is right
 
 from typing import Any
 
-from onnx import checker, defs, helper
-
 from fusedsl.errors import FuseError
 from fusedsl.hosts.model import keep_in_order
-from fusedsl.hosts.onnx import kernels, structure
+from fusedsl.hosts.onnx import kernels, library, structure
+from fusedsl.hosts.onnx.dialect import schema_in
 from fusedsl.hosts.onnx.graph import OnnxGraph
 from fusedsl.hosts.onnx.nodes import import_domain
 from fusedsl.hosts.onnx.program import OnnxProgram
 from fusedsl.hosts.onnx.revisions import step_down, step_up
 from fusedsl.hosts.onnx.rewrite import CannotConvert, Rewrite
-from fusedsl.hosts.onnx.schemas import installed_schema
+from fusedsl.hosts.weights import Weights
 from fusedsl.ir.graph import Node
 from fusedsl.ir.schema import OpSchema
 
@@ -33,15 +32,15 @@ _EXPERIMENTS = (
 """Ops that were never in the standard, and that runtimes only take in older opsets."""
 
 
-def convert_opset(model: Any, program: OnnxProgram, opset: int) -> list[str]:
+def convert_opset(model: Any, program: OnnxProgram, opset: int, weights: Weights) -> list[str]:
     """`program` must hold all of the model's functions. Returns warnings."""
-    newest = defs.onnx_opset_version()
+    newest = library.import_onnx("--opset").defs.onnx_opset_version()
     if not 0 < opset <= newest:
         raise FuseError(f"there is no opset {opset}; this ONNX has 1 to {newest}")
     owners = [model, *model.functions]
     if all(structure.opset_of(owner) == opset for owner in owners):
         return []
-    was_valid = _complaint(model) is None
+    was_valid = _complaint(model, weights) is None
     # All is worked out before anything changes, since facts are read from the proto.
     rewrites = {
         node: _converted(node, opset, program.names)
@@ -54,9 +53,9 @@ def convert_opset(model: Any, program: OnnxProgram, opset: int) -> list[str]:
         _write(graph, rewrites)
     for owner in owners:
         _set_imports(owner, opset)
-    needed = helper.find_min_ir_version_for([helper.make_opsetid("", opset)], ignore_unknown=True)
+    needed = library.ir_version_for(opset)
     structure.raise_ir_version(model, max(needed, structure.FEEDABLE_SINCE))
-    if was_valid and (complaint := _complaint(model)):
+    if was_valid and (complaint := _complaint(model, weights)):
         raise FuseError(f"cannot convert the model to opset {opset}: {complaint}")
     return warnings
 
@@ -64,12 +63,12 @@ def convert_opset(model: Any, program: OnnxProgram, opset: int) -> list[str]:
 def _converted(node: Node, target: int, taken: set[str]) -> Rewrite:
     rewrite, opset = Rewrite(node, target, taken), node.body.dialect.opset
     try:
-        if installed_schema(node.op, opset) is not None:
+        if schema_in(node.op, opset) is not None:
             _walk_revisions(rewrite, opset, target)
             rewrite.check()
         elif node.op in _EXPERIMENTS and opset < _RETIRED_IN <= target:
             raise CannotConvert(f"runtimes dropped this op in opset {_RETIRED_IN}")
-        elif installed_schema(node.op, target) is not None:
+        elif schema_in(node.op, target) is not None:
             rewrite.check()  # a runtime's own op, which the standard has taken up since
     except CannotConvert as cause:
         where = f" in {node.body.label}" if node.body.label else ""
@@ -78,7 +77,7 @@ def _converted(node: Node, target: int, taken: set[str]) -> Rewrite:
 
 
 def _walk_revisions(rewrite: Rewrite, opset: int, target: int) -> None:
-    if installed_schema(rewrite.op, opset) is installed_schema(rewrite.op, target):
+    if schema_in(rewrite.op, opset) is schema_in(rewrite.op, target):
         return
     for version in range(opset + 1, target + 1):
         if _schema(rewrite.op, version).since == version:
@@ -89,7 +88,7 @@ def _walk_revisions(rewrite: Rewrite, opset: int, target: int) -> None:
 
 
 def _schema(op: str, opset: int) -> OpSchema:
-    schema = installed_schema(op, opset)
+    schema = schema_in(op, opset)
     if schema is None:
         raise CannotConvert(f"the op is not in opset {opset}")
     return schema
@@ -123,18 +122,13 @@ def _set_imports(owner: Any, opset: int) -> None:
     del owner.opset_import[:]
     for domain, version in {"": opset, **others}.items():
         owner.opset_import.add(domain=domain, version=version)
+    defs = library.import_onnx("--opset").defs
     root = getattr(owner, "graph", owner)
     used = {node.domain for body in structure.bodies(root) for node in body.node}
     for domain in sorted(used.difference(structure.STANDARD_DOMAINS)):
-        import_domain(
-            owner, domain, defs.onnx_ml_opset_version() if domain == defs.ONNX_ML_DOMAIN else 1
-        )
+        is_ml = domain == defs.ONNX_ML_DOMAIN
+        import_domain(owner, domain, defs.onnx_ml_opset_version() if is_ml else 1)
 
 
-def _complaint(model: Any) -> str | None:
-    """What ONNX's checker has against the model, if anything."""
-    try:
-        checker.check_model(structure.without_weights(model), full_check=True)
-    except Exception as error:  # its C++ has several ways to fail
-        return " ".join(str(error).split())[:300]
-    return None
+def _complaint(model: Any, weights: Weights) -> str | None:
+    return library.complaint(weights.whole(structure.without_weights(model)))

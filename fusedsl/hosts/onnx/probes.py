@@ -3,11 +3,10 @@
 from collections.abc import Collection
 from typing import Any
 
-from onnx import helper
-
 from fusedsl.hosts.model import Site
 from fusedsl.hosts.onnx.attributes import DTYPE_NUMBERS, make_tensor
 from fusedsl.hosts.onnx.program import OnnxProgram
+from fusedsl.hosts.onnx.protos import new_info, new_node
 from fusedsl.ir.facts import Facts
 from fusedsl.ir.graph import Body, Value
 from fusedsl.ir.names import fresh_name
@@ -53,7 +52,7 @@ class Probes:
         for owner, taken in owners:
             for branch in owner.bodies:
                 result = name if branch is taken else self._constant(branch, [], Facts(dtype, (0,)))
-                info = helper.make_tensor_value_info(result, DTYPE_NUMBERS[dtype], [None])
+                info = new_info(result, DTYPE_NUMBERS[dtype], [None])
                 self._protos[branch].output.append(info)
             name = fresh_name("probe", self._taken)
             owner.origin.output.append(name)
@@ -83,7 +82,7 @@ class Probes:
 
     def _add(self, body: Body, op: str, *inputs: str, **attributes: Any) -> str:
         name = fresh_name(f"probe_{len(self._taken)}", self._taken)
-        self._protos[body].node.append(helper.make_node(op, inputs, [name], **attributes))
+        self._protos[body].node.append(new_node(op, inputs, [name], **attributes))
         return name
 
 

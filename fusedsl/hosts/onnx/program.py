@@ -12,6 +12,7 @@ from fusedsl.hosts.onnx.graph import OnnxGraph, Shared
 from fusedsl.hosts.onnx.inference import OnnxInference
 from fusedsl.hosts.onnx.nodes import OURS, Functions
 from fusedsl.hosts.onnx.writing import write_graphs
+from fusedsl.hosts.weights import Weights
 from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.schema import OpSchema
 
@@ -22,13 +23,16 @@ class OnnxProgram:
         model: Any,
         declared: Mapping[str, OpSchema],
         folder: Path | None,
+        weights: Weights,
         *,
         whole: bool = False,
     ) -> None:
         """Unless `whole`, the functions that hold the bodies of fused ops are left out."""
         self._model = model
         self.names: set[str] = set()
-        shared = Shared(declared, self.names, folder, structure.can_feed_initializers(model))
+        shared = Shared(
+            declared, self.names, folder, weights, structure.can_feed_initializers(model)
+        )
         self._main = OnnxGraph(model.graph, None, onnx_dialect(structure.opset_of(model)), shared)
         self._roots = [self._main]
         for function in model.functions:
@@ -44,7 +48,7 @@ class OnnxProgram:
                 self._main.body.add_result(self._main.values[name])
         self.graphs = graphs = [graph for root in self._roots for graph in root.family()]
         self.bodies = [graph.body for graph in graphs]
-        self._inference = OnnxInference(model, {graph.body: graph.proto for graph in graphs})
+        self._inference = OnnxInference(model, weights, {g.body: g.proto for g in graphs})
         for body in self.bodies:
             body.inference = self._inference
 

@@ -8,11 +8,11 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from onnx import ValueInfoProto, helper, version_converter
-
+from fusedsl.hosts.onnx import library
 from fusedsl.hosts.onnx.attributes import DTYPE_NUMBERS, constant_tensor
+from fusedsl.hosts.onnx.dialect import schema_in
+from fusedsl.hosts.onnx.protos import ModelProto, new_info
 from fusedsl.hosts.onnx.rewrite import CannotConvert, Rewrite
-from fusedsl.hosts.onnx.schemas import installed_schema
 from fusedsl.ir.numbers import FLOATS, rounded
 from fusedsl.ir.schema import OpSchema
 
@@ -77,7 +77,7 @@ def step_up(node: Rewrite, version: int) -> None:
         _UP[revision](node)
     for moved in _MOVED.get(revision, ()):
         _to_operand(node, moved)
-    schema = installed_schema(node.op, version)
+    schema = schema_in(node.op, version)
     if schema and version <= 7 and node.misfit(schema):
         _with_onnx_converter(node, version)
 
@@ -153,14 +153,17 @@ def _with_onnx_converter(node: Rewrite, version: int) -> None:
     inputs = {}
     for value in node.node.operands:
         dtype = DTYPE_NUMBERS.get(value.dtype or "", 0)
-        inputs[value.name] = helper.make_tensor_value_info(value.name, dtype, value.shape)
-    outputs = [ValueInfoProto(name=name) for name in node.proto.output if name]
-    graph = helper.make_graph([node.proto], "node", [*inputs.values()], outputs)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", version - 1)])
-    try:
-        converted = version_converter.convert_version(model, version).graph
-    except Exception:  # its C++ has several ways to fail, and its messages do not help
-        raise CannotConvert(f"its form from before opset {version} has no newer one here") from None
+        inputs[value.name] = new_info(value.name, dtype, value.shape)
+    model = ModelProto(ir_version=library.ir_version_for(version))
+    model.opset_import.add(domain="", version=version - 1)
+    model.graph.name = "node"
+    model.graph.node.append(node.proto)
+    model.graph.input.extend(inputs.values())
+    for name in filter(None, node.proto.output):
+        model.graph.output.add(name=name)
+    if (result := library.converted(model, version)) is None:
+        raise CannotConvert(f"its form from before opset {version} has no newer one here")
+    converted = result.graph
     # A helper of the converter's, such as an Unsqueeze, would have to be converted in turn.
     if len(converted.node) > 1 or converted.initializer:
         raise CannotConvert(f"its form from before opset {version} needs further nodes")

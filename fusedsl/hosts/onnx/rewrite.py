@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from onnx import NodeProto, helper
-
 from fusedsl.hosts.onnx.attributes import make_tensor, read_attribute
-from fusedsl.hosts.onnx.schemas import installed_schema
+from fusedsl.hosts.onnx.dialect import schema_in
+from fusedsl.hosts.onnx.protos import NodeProto, new_attribute, new_node
 from fusedsl.ir.facts import Facts, Shape
 from fusedsl.ir.graph import Node
 from fusedsl.ir.knowledge import static_part
@@ -83,7 +82,7 @@ class Rewrite:
 
     def set(self, name: str, value: Any) -> None:
         self.pop(name)
-        self.proto.attribute.append(helper.make_attribute(name, value))
+        self.proto.attribute.append(new_attribute(name, value))
 
     def input(self, port: int) -> str:
         """The empty name if it is left out."""
@@ -116,14 +115,16 @@ class Rewrite:
     def compute(self, op: str, *inputs: str, **attributes: Any) -> str:
         """Add a node in front. Returns its result."""
         name = self.fresh(op)
-        self.before.append(helper.make_node(op, inputs, [name], name, **attributes))
+        self.before.append(new_node(op, inputs, [name], **attributes))
+        self.before[-1].name = name
         return name
 
     def finish_with(self, op: str, *inputs: str, **attributes: Any) -> None:
         """Add a node behind, which reads the result and takes over its name."""
         inner, result = self.fresh("result"), self.proto.output[0]
         self.proto.output[0] = inner
-        node = helper.make_node(op, [inner, *inputs], [result], self.fresh(op), **attributes)
+        node = new_node(op, [inner, *inputs], [result], **attributes)
+        node.name = self.fresh(op)
         self.after.insert(0, node)
 
     # Checks
@@ -150,7 +151,7 @@ class Rewrite:
         return ""
 
     def check(self) -> None:
-        schema = installed_schema(self.op, self.target)
+        schema = schema_in(self.op, self.target)
         if schema is None:
             raise CannotConvert("the op is not in that opset")
         if schema is self.node.schema and not self.is_changed:

@@ -6,13 +6,12 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from onnx import helper
-
 from fusedsl.errors import FuseError
 from fusedsl.hosts.model import Entry, Feeds, NoKernel, Observed, RunFailed, Runner, Site
 from fusedsl.hosts.onnx.attributes import value_facts
 from fusedsl.hosts.onnx.model import OnnxModel
 from fusedsl.hosts.onnx.probes import Probes
+from fusedsl.hosts.onnx.protos import new_attribute
 from fusedsl.hosts.onnx.structure import bodies, opset_of
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
@@ -69,7 +68,7 @@ class OnnxRunner(Runner):
             key = "session.model_external_initializers_file_folder_path"
             options.add_session_config_entry(key, str(model.path.parent.absolute()))
         with self._explaining():
-            data = model.proto.SerializeToString()
+            data = model.weights.serialized(model.proto)
             session = self._runtime.InferenceSession(data, options, ["CPUExecutionProvider"])
 
         def run(feeds: Feeds) -> Observed:
@@ -103,6 +102,6 @@ def _seed_random_ops(model: Any) -> None:
             continue
         seed = zlib.crc32("".join(node.output).encode()) % 10**6
         if node.op_type.startswith(_RANDOM):
-            node.attribute.append(helper.make_attribute("seed", float(seed)))
+            node.attribute.append(new_attribute("seed", float(seed)))
         elif node.op_type == "Dropout" and opset_of(model) >= _DROPOUT_SEED_SINCE:
-            node.attribute.append(helper.make_attribute("seed", seed))
+            node.attribute.append(new_attribute("seed", seed))

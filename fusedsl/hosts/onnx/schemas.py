@@ -1,11 +1,10 @@
 """ONNX's own schemas as OpSchemas."""
 
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
-from onnx import defs
-
 from fusedsl.hosts.onnx.attributes import DTYPE_ATTRIBUTES, read_attribute
+from fusedsl.hosts.onnx.library import import_onnx
 from fusedsl.ir.schema import Attribute, OpSchema, Port, Role
 
 _COMMUTATIVE = "Add Sum Mul Min Max Mean Equal And Or Xor BitwiseAnd BitwiseOr BitwiseXor"
@@ -18,17 +17,18 @@ _ROLES = {
 _RENAMED = {"float": "float32", "double": "float64"}
 
 
-@lru_cache(maxsize=4096)
-def installed_schema(op: str, opset: int) -> OpSchema | None:
-    """Opsets in which the op is unchanged give the same object."""
-    if not (op.isidentifier() and op.isascii() and 0 < opset < 2**31 and defs.has(op, opset)):
+def later_revision(op: str, opset: int, after: int) -> OpSchema | None:
+    """The op's form in `opset`, if the installed ONNX knows one from later than `after`."""
+    defs = import_onnx(f"a model of opset {opset}").defs
+    if not (op.isidentifier() and op.isascii() and opset < 2**31 and defs.has(op, opset)):
         return None
-    return _revision(op, defs.get_schema(op, opset).since_version)
+    since = defs.get_schema(op, opset).since_version
+    return _revision(op, since) if since > after else None
 
 
 @cache
 def _revision(op: str, since: int) -> OpSchema:
-    return schema_of(defs.get_schema(op, since))
+    return schema_of(import_onnx("a new opset").defs.get_schema(op, since))
 
 
 def schema_of(op: Any) -> OpSchema:

@@ -7,8 +7,6 @@ inference is asked, one node at a time.
 from collections.abc import Sequence
 from typing import Any
 
-from onnx import AttributeProto, NodeProto, TypeProto, defs, helper, shape_inference
-
 from fusedsl.analysis.inference import transfer
 from fusedsl.analysis.inference.transfer import (
     RESHAPED,
@@ -24,7 +22,8 @@ from fusedsl.analysis.inference.transfer import (
     shape_of,
     vector,
 )
-from fusedsl.hosts.onnx import attributes
+from fusedsl.hosts.onnx import attributes, library
+from fusedsl.hosts.onnx.protos import AttributeProto, NodeProto, TypeProto, tensor_type
 from fusedsl.ir.facts import Facts
 from fusedsl.ir.graph import Node
 from fusedsl.ir.knowledge import (
@@ -299,6 +298,8 @@ def _resize(call: Call) -> Known:
 
 def by_the_standard(call: Call) -> list[Known]:
     """ONNX's inference for one node. It passes named sizes on, but computes only with numbers."""
+    if not library.has_onnx():
+        return [NOTHING]
     node = call.node
     names: dict[Polynomial, str] = {}
     types, constants = {}, {}
@@ -312,7 +313,7 @@ def by_the_standard(call: Call) -> list[Known]:
             for size in known.shape
         ]
         number = attributes.DTYPE_NUMBERS.get(value.dtype or "")
-        types[f"x{index}"] = helper.make_tensor_type_proto(number, dims) if number else TypeProto()
+        types[f"x{index}"] = tensor_type(number, dims) if number else TypeProto()
         if known.values is not None and all(isinstance(v, int | float) for v in known.values):
             facts = Facts(value.dtype, static_part(known.shape))
             constants[f"x{index}"] = attributes.make_tensor(known.values, facts)
@@ -320,10 +321,9 @@ def by_the_standard(call: Call) -> list[Known]:
         for name, setting in node.attributes.items():
             type_ = node.schema.attributes[name].type
             proto.attribute.append(attributes.make_attribute(name, setting, type_))
-        schema = defs.get_schema(node.op, node.body.dialect.opset)
-        found = shape_inference.infer_node_outputs(schema, proto, types, constants)
-    except Exception:  # too little is known of its operands
+    except (AttributeError, LookupError, TypeError, ValueError):  # the op has no such attribute
         return [NOTHING]
+    found = library.inferred_types(proto, node.body.dialect.opset, types, constants)
     sizes = {name: size for size, name in names.items()}
     shapes = [attributes.named_shape(found.get(name, TypeProto()), sizes) for name in proto.output]
     if node.attributes.get("ceil_mode") and shapes[0]:  # runtimes round the last window differently

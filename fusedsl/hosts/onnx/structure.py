@@ -4,9 +4,8 @@ import math
 from collections.abc import Container, Iterator
 from typing import Any
 
-from onnx import AttributeProto, ModelProto, TensorProto, helper
-
 from fusedsl.hosts.model import keep_in_order
+from fusedsl.hosts.onnx.protos import AttributeProto, ModelProto, TensorProto, new_info
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 FEEDABLE_SINCE = 4
@@ -85,11 +84,9 @@ def without_weights(model: Any) -> Any:
         if is_small and not (tensor.name in inputs and can_feed_initializers(model)):
             light.graph.initializer.append(tensor)
         elif tensor.name not in inputs:
-            light.graph.input.append(
-                helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
-            )
+            light.graph.input.append(new_info(tensor.name, tensor.data_type, tensor.dims))
     for sparse in graph.sparse_initializer:
         name, dtype = sparse.values.name, sparse.values.data_type
         if name not in inputs:
-            light.graph.input.append(helper.make_tensor_value_info(name, dtype, sparse.dims))
+            light.graph.input.append(new_info(name, dtype, sparse.dims))
     return light

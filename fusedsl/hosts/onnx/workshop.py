@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from onnx import ModelProto, helper
-
+from fusedsl.hosts.onnx import library
 from fusedsl.hosts.onnx.attributes import DTYPE_NUMBERS
 from fusedsl.hosts.onnx.model import OnnxModel
 from fusedsl.hosts.onnx.nodes import Functions, import_domain, make_node
+from fusedsl.hosts.onnx.protos import ModelProto, new_info
 from fusedsl.ir.graph import Body, BuiltNode, Value
 from fusedsl.ir.schema import OpSchema
 
@@ -49,11 +49,11 @@ class OnnxWorkshop:
 
 
 def _empty_model(opset: int) -> Any:
-    imports = [helper.make_opsetid("", opset)]
-    model = ModelProto(ir_version=helper.find_min_ir_version_for(imports), opset_import=imports)
+    model = ModelProto(ir_version=library.ir_version_for(opset))
+    import_domain(model, "", opset)
     model.graph.name = "case"
     return model
 
 
 def _info(value: Value, sizes: Sequence[int | str] | None) -> Any:
-    return helper.make_tensor_value_info(value.label, DTYPE_NUMBERS[value.dtype or ""], sizes)
+    return new_info(value.label, DTYPE_NUMBERS[value.dtype or ""], sizes)

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from onnx import FunctionProto, helper
-
 from fusedsl.hosts.model import keep_in_order
 from fusedsl.hosts.onnx.graph import OnnxGraph
 from fusedsl.hosts.onnx.inference import OnnxInference
 from fusedsl.hosts.onnx.nodes import Functions, import_domain, make_node, new_tensor
+from fusedsl.hosts.onnx.protos import FunctionProto, new_info
 from fusedsl.hosts.onnx.structure import can_feed_initializers, keep_only
 from fusedsl.ir.graph import BuiltNode, Value
 from fusedsl.ir.names import fresh_name
@@ -52,7 +51,7 @@ def _write_weights(model: Any, graph: OnnxGraph) -> None:
             tensor.name = node.result.name = node.result.name or node.name
             graph.proto.initializer.append(tensor)
             if not can_feed_initializers(model):  # such a model must list every weight as an input
-                info = helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+                info = new_info(tensor.name, tensor.data_type, tensor.dims)
                 graph.proto.input.append(info)
 
 

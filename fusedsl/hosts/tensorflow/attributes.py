@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from fusedsl.hosts.tensorflow.protos import pool
+from fusedsl.hosts.tensorflow.protos import message
 from fusedsl.ir import numbers
 from fusedsl.ir.facts import Shape, element_count
 
@@ -29,7 +29,7 @@ _MOST_ELEMENTS = 1 << 24
 
 @cache
 def _dtype_numbers() -> dict[str, int]:
-    values = pool().FindEnumTypeByName("tensorflow.DataType").values
+    values = message.pool.FindEnumTypeByName("tensorflow.DataType").values
     names = {v.name.removeprefix("DT_").lower(): v.number for v in values if v.number < _REFERENCE}
     return {_RENAMED.get(name, name): number for name, number in names.items()}
 
@@ -70,8 +70,8 @@ def _sizes(shape: Any) -> tuple[int, ...] | None:
     return None if shape.unknown_rank else tuple([dim.size for dim in shape.dim])
 
 
-def _opaque(message: Any) -> bytes:
-    return bytes(message.SerializeToString(deterministic=True))
+def _opaque(proto: Any) -> bytes:
+    return bytes(proto.SerializeToString(deterministic=True))
 
 
 _READERS: dict[str, Any] = {

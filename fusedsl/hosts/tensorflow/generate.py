@@ -4,14 +4,10 @@ Run `python -m fusedsl.hosts.tensorflow.generate` to move to a new TensorFlow re
 """
 
 from pathlib import Path
-from typing import Any
 
-from google.protobuf import descriptor_pb2
-
-from fusedsl.hosts import optable
-from fusedsl.hosts.tensorflow.protos import DESCRIPTORS
+from fusedsl.hosts import optable, pools
+from fusedsl.hosts.tensorflow.protos import message
 from fusedsl.hosts.tensorflow.schemas import schema_of
-from fusedsl.ir.order import postorder
 from fusedsl.ir.schema import OpSchema
 
 
@@ -19,12 +15,7 @@ def descriptor_set() -> bytes:
     from tensorflow.core.framework import variable_pb2
     from tensorflow.core.protobuf import control_flow_pb2, queue_runner_pb2, saved_model_pb2
 
-    modules = saved_model_pb2, control_flow_pb2, variable_pb2, queue_runner_pb2
-    files = descriptor_pb2.FileDescriptorSet()
-    roots: list[Any] = [module.DESCRIPTOR for module in modules]
-    for file in postorder(roots, lambda file: file.dependencies):
-        file.CopyToProto(files.file.add())
-    return files.SerializeToString(deterministic=True)
+    return pools.descriptor_set([saved_model_pb2, control_flow_pb2, variable_pb2, queue_runner_pb2])
 
 
 def installed_schemas() -> dict[str, list[OpSchema]]:
@@ -38,7 +29,7 @@ def installed_schemas() -> dict[str, list[OpSchema]]:
 def main() -> None:
     import tensorflow as tf
 
-    DESCRIPTORS.write_bytes(descriptor_set())
+    message.path.write_bytes(descriptor_set())
     header = f"Generated from TensorFlow {tf.__version__} (Apache-2.0) by generate.py. Do not edit."
     table = optable.render(header, installed_schemas())
     Path(__file__).with_name("ops.tsv").write_text(table, "utf-8")

@@ -10,6 +10,7 @@ from fusedsl.hosts.tensorflow.inference import TensorFlowInference
 from fusedsl.hosts.tensorflow.nodes import ABSENT, OUTPUT_DTYPES, Library, write_node
 from fusedsl.hosts.tensorflow.placement import Placement
 from fusedsl.hosts.tensorflow.references import graph_reference, set_inputs
+from fusedsl.hosts.weights import Weights
 from fusedsl.hosts.wiring import NodeIndex, parse_tensor
 from fusedsl.ir.dialect import Schemas
 from fusedsl.ir.facts import UNKNOWN, Facts
@@ -36,6 +37,7 @@ class NodeGraph:
         self.body = body = Body(label, tensorflow_dialect(), self)
         self.edits: list[Edit] = []
         self._is_changed = False
+        self.weights = Weights()
         self.borrowed: Mapping[str, Any] = {}
         """In a light copy, the arrays of the constants that are left empty."""
         schemas = Schemas(body.dialect, declared)
@@ -94,20 +96,23 @@ class NodeGraph:
         dtype, shape = node.result.stated
         if dtype is None or shape is None or BORROWED in node.origin.attr:
             return None
-        return read_tensor(node.origin.attr["value"].tensor, dtype, shape)
+        return read_tensor(self._tensor(node), dtype, shape)
 
     def packed(self, node: Node) -> bytes | None:
         attr = node.origin.attr
         if BORROWED in attr:
             return bytes(self.borrowed[f"{node.name}:0"].data)
         is_text = node.result.stated.dtype == "string"
-        return None if is_text else bytes(attr["value"].tensor.tensor_content) or None
+        return None if is_text else bytes(self._tensor(node).tensor_content) or None
+
+    def _tensor(self, constant: Node) -> Any:
+        return self.weights.whole(constant.origin.attr["value"].tensor)
 
     def stored_size(self, node: Node) -> int:
         attr = node.origin.attr
-        return int(
-            self.borrowed[f"{node.name}:0"].nbytes if BORROWED in attr else attr["value"].ByteSize()
-        )
+        if BORROWED in attr:
+            return int(self.borrowed[f"{node.name}:0"].nbytes)
+        return self.weights.size(attr["value"])
 
     def stated(self, value: Value) -> Facts:
         node, port = value.node, value.port

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,10 @@ from fusedsl.hosts.tensorflow.attributes import dtype_name
 from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
 from fusedsl.hosts.tensorflow.graph import BORROWED
 from fusedsl.hosts.tensorflow.program import TensorFlowProgram
+from fusedsl.hosts.weights import Weights
 from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.numbers import FLOATS, INTEGERS
 from fusedsl.ir.schema import OpSchema
-
-_LARGE_FILE = 32 << 20
 
 
 @dataclass(slots=True)
@@ -29,7 +28,7 @@ class TensorFlowModel:
     path: Path | None = None
     """The file that holds the proto."""
     is_text: bool = False
-    is_large: bool = False
+    weights: Weights = field(default_factory=Weights)
     borrowed: Mapping[str, Any] = field(default_factory=dict)
     """In a light copy, the arrays that must be fed in place of the constants that it left empty."""
 
@@ -50,6 +49,8 @@ class TensorFlowModel:
         program = TensorFlowProgram(self.proto, declared)
         for part in program.parts:
             part.main.borrowed = self.borrowed
+            for graph in part.graphs:
+                graph.weights = self.weights
         return program
 
     def warnings(self) -> list[str]:
@@ -59,14 +60,14 @@ class TensorFlowModel:
         """The other forms keep their weights in a checkpoint."""
         if self.proto.DESCRIPTOR.name != "GraphDef":
             return self.copy()
-        light, weights = type(self.proto)(), {}
+        light, arrays = type(self.proto)(), {}
         copy_except(self.proto, light, "node")
         for node in self.proto.node:
-            array = _large_weight(node)
+            array = _large_weight(node, self.weights)
             if array is None:
                 light.node.append(node)
                 continue
-            weights[f"{node.name}:0"] = array
+            arrays[f"{node.name}:0"] = array
             tensor, attr = (
                 node.attr["value"].tensor,
                 light.node.add(name=node.name, op=node.op).attr,
@@ -74,7 +75,7 @@ class TensorFlowModel:
             attr["dtype"].type, attr[BORROWED].b = tensor.dtype, True
             attr["value"].tensor.dtype = tensor.dtype
             attr["value"].tensor.tensor_shape.CopyFrom(tensor.tensor_shape)
-        return replace(self, proto=light, borrowed=weights)
+        return replace(self, proto=light, borrowed=arrays)
 
     def convert(self, opset: int) -> list[str]:
         raise FuseError("--opset converts ONNX models, and this is a TensorFlow model")
@@ -100,7 +101,10 @@ class TensorFlowModel:
 
     def save(self, target: Path) -> None:
         self.check_target(target)
-        pieces = writing.encode(self.proto, self._as_text(target), target, piecemeal=self.is_large)
+        if self._as_text(target):
+            pieces: Iterable[bytes] = [writing.as_text(self.weights.whole(self.proto), target)]
+        else:
+            pieces = self.weights.encoded(self.proto, target)
         if self.folder and self.path:
             writing.write_folder(_folder_of(target), self.folder, self.path.name, pieces)
         else:
@@ -115,7 +119,7 @@ class TensorFlowModel:
         return {".pbtxt": True, ".pb": False}.get(suffix, self.is_text)
 
 
-def _large_weight(node: Any) -> Any:
+def _large_weight(node: Any, weights: Weights) -> Any:
     """The array of a large constant outside any loop or branch, or None."""
     if node.op != "Const" or node.input or "value" not in node.attr:
         return None
@@ -126,7 +130,7 @@ def _large_weight(node: Any) -> Any:
     import numpy as np
 
     try:
-        return np.frombuffer(tensor.tensor_content, dtype).reshape(shape)
+        return np.frombuffer(weights.whole(tensor).tensor_content, dtype).reshape(shape)
     except ValueError:  # it is stored in another way
         return None
 
@@ -135,10 +139,11 @@ def _folder_of(target: Path) -> Path:
     return target.parent if target.name in writing.GRAPH_FILES else target
 
 
-def from_bytes(data: bytes, path: Path) -> TensorFlowModel:
-    is_text = formats.is_text(data)
-    proto = (reading.parse_text if is_text else reading.parse_binary)(data, path)
-    return TensorFlowModel(proto, path, is_text, len(data) > _LARGE_FILE)
+def from_file(file: files.InputFile) -> TensorFlowModel:
+    if formats.is_text(file):
+        return TensorFlowModel(reading.parse_text(file.read(), file.path), file.path, is_text=True)
+    proto, weights = reading.parse_binary(file)
+    return TensorFlowModel(proto, file.path, weights=weights)
 
 
 def graph_file(folder: Path) -> Path:

@@ -8,7 +8,8 @@ from google.protobuf.message import DecodeError
 
 from fusedsl import files
 from fusedsl.errors import FuseError
-from fusedsl.hosts.tensorflow.protos import message, pool
+from fusedsl.hosts import weights
+from fusedsl.hosts.tensorflow.protos import message
 
 KINDS = ("GraphDef", "MetaGraphDef", "SavedModel")
 _FORMS = "a GraphDef, MetaGraph, SavedModel or ONNX model"
@@ -27,16 +28,17 @@ def graph_defs(proto: Any) -> list[Any]:
     )
 
 
-def parse_binary(data: bytes, path: Path) -> Any:
+def parse_binary(file: files.InputFile) -> tuple[Any, weights.Weights]:
     """The three kinds share field numbers, so bytes may parse as a kind that they are not."""
-    for kind in KINDS:
+    # Only a SavedModel starts with a number. Read as another kind, its weights would be parsed.
+    for kind in reversed(KINDS) if file.read(0, 1) == b"\x08" else KINDS:
         try:
-            proto = message(kind).FromString(data)
+            proto, left = weights.parse(message(kind), file)
         except (DecodeError, UnicodeDecodeError):
             continue
         if _holds_graph(proto):
-            return proto
-    raise FuseError(f"{path}: the file is cut off or damaged, or is not {_FORMS}")
+            return proto, left
+    raise FuseError(f"{file.path}: the file is cut off or damaged, or is not {_FORMS}")
 
 
 def _holds_graph(proto: Any) -> bool:
@@ -64,7 +66,7 @@ def parse_text(data: bytes, path: Path) -> Any:
         raise FuseError(f"{path}: the file {cause}")
     _refuse_lost_characters(text, path)
     try:
-        proto = text_format.Parse(text, message(kind)(), descriptor_pool=pool())
+        proto = text_format.Parse(text, message(kind)(), descriptor_pool=message.pool)
         # Binary protobuf is stricter about nesting, and what we read we must be able to copy.
         message(kind).FromString(proto.SerializeToString())
     except text_format.ParseError as error:

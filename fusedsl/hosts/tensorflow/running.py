@@ -62,7 +62,7 @@ class TensorFlowRunner(Runner):
 
         with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
             with self._explaining():
-                data = part.graph_def.SerializeToString()
+                data = self._model.weights.serialized(part.graph_def)
                 tf.import_graph_def(tf.compat.v1.GraphDef.FromString(data), name="")
                 self._initialise(session, part)
             yield run

@@ -3,16 +3,14 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from google.protobuf.message import EncodeError
-
 from fusedsl import files
 from fusedsl.errors import FuseError
-from fusedsl.hosts.formats import PROTOBUF_LIMIT, TOO_LARGE
-from fusedsl.hosts.tensorflow.protos import pool
+from fusedsl.hosts.formats import PROTOBUF_LIMIT, too_large
+from fusedsl.hosts.tensorflow.protos import message
 
 GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 RECEIPT = ".fusedsl"
@@ -20,38 +18,13 @@ RECEIPT = ".fusedsl"
 _LEFT_OUT = {*GRAPH_FILES, RECEIPT, "fingerprint.pb"}
 
 
-def encode(proto: Any, as_text: bool, target: Path, *, piecemeal: bool) -> Iterator[bytes]:
-    """`piecemeal` saves a copy of the weights, and leaves a GraphDef without its nodes."""
-    size = 0
-    try:
-        for piece in [_text(proto)] if as_text else _binary(proto, piecemeal):
-            size += len(piece)
-            if size > PROTOBUF_LIMIT:
-                raise EncodeError
-            yield piece
-    except EncodeError:
-        raise FuseError(f"{target}: the fused model would be larger than {TOO_LARGE}") from None
-
-
-def _text(proto: Any) -> bytes:
+def as_text(proto: Any, target: Path) -> bytes:
     from google.protobuf import text_format
 
-    return text_format.MessageToString(proto, descriptor_pool=pool()).encode()
-
-
-def _binary(proto: Any, piecemeal: bool) -> Iterator[bytes]:
-    if piecemeal and proto.DESCRIPTOR.name == "GraphDef":
-        for node in proto.node:
-            data = node.SerializeToString(deterministic=True)
-            yield b"\x0a" + _varint(len(data))  # field 1, with its length
-            yield data
-        del proto.node[:]
-    yield proto.SerializeToString(deterministic=True)
-
-
-def _varint(number: int) -> bytes:
-    groups = [number >> shift & 0x7F for shift in range(0, max(number.bit_length(), 1), 7)]
-    return bytes([group | 0x80 for group in groups[:-1]] + groups[-1:])
+    data = text_format.MessageToString(proto, descriptor_pool=message.pool).encode()
+    if len(data) > PROTOBUF_LIMIT:
+        raise too_large(target)
+    return data
 
 
 def has_unknown_fields(proto: Any) -> bool:

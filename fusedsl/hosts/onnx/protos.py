@@ -1,0 +1,69 @@
+"""ONNX's message classes, and short ways to fill them."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from fusedsl.hosts.model import copy_except
+from fusedsl.hosts.pools import Messages, as_class
+
+message = Messages(Path(__file__).with_name("descriptors.binpb"), "onnx")
+AttributeProto = message("AttributeProto")
+FunctionProto = message("FunctionProto")
+ModelProto = message("ModelProto")
+NodeProto = message("NodeProto")
+TensorProto = message("TensorProto")
+TypeProto = message("TypeProto")
+ValueInfoProto = message("ValueInfoProto")
+
+_FIELDS = {"INT": "i", "FLOAT": "f", "STRING": "s", "TENSOR": "t"}
+_KINDS = {int: "INT", float: "FLOAT", str: "STRING", TensorProto: "TENSOR"}
+
+
+def new_attribute(name: str, value: Any, kind: str = "") -> Any:
+    """`kind` is ONNX's name for its type. Without one, the value decides."""
+    if not kind and isinstance(value, list | tuple):
+        kind = "FLOATS" if float in map(type, value) else "INTS"
+    kind = kind or _KINDS[type(value)]
+    if kind.startswith("STRING"):
+        value = _encoded(value) if kind == "STRING" else [*map(_encoded, value)]
+    fields = {_FIELDS.get(kind, kind.lower()): value}
+    return AttributeProto(name=name, type=getattr(AttributeProto, kind), **fields)
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def new_node(op: str, inputs: Iterable[str], outputs: Iterable[str], **attributes: Any) -> Any:
+    """An attribute that is None is left out."""
+    listed = [new_attribute(k, v) for k, v in sorted(attributes.items()) if v is not None]
+    return NodeProto(op_type=op, input=inputs, output=outputs, attribute=listed)
+
+
+def tensor_type(dtype: int, sizes: Sequence[int | str | None] | None) -> Any:
+    """A size is a number, a name, or None if nothing is known of it."""
+    result = TypeProto(tensor_type={"elem_type": dtype})
+    if sizes is not None:
+        result.tensor_type.shape.SetInParent()
+    for size in sizes or ():
+        key = "dim_param" if isinstance(size, str) else "dim_value"
+        result.tensor_type.shape.dim.add(**{key: size})
+    return result
+
+
+def new_info(name: str, dtype: int, sizes: Sequence[int | str | None] | None) -> Any:
+    return ValueInfoProto(name=name, type=tensor_type(dtype, sizes))
+
+
+def model_as(kind: Any, model: Any) -> Any:
+    """A copy in another pool's class. In memory, the weights together may pass protobuf's limit."""
+    frame = type(model)()
+    copy_except(model, frame, "graph")
+    if model.HasField("graph"):
+        frame.graph.SetInParent()
+        copy_except(model.graph, frame.graph, "initializer")
+    result = as_class(kind, frame)
+    for tensor in model.graph.initializer:
+        result.graph.initializer.add().MergeFromString(tensor.SerializeToString())
+    return result

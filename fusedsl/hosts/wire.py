@@ -1,0 +1,137 @@
+"""Protobuf's wire format: replacing the elements of tensors in a message, without parsing it."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, BinaryIO, NamedTuple
+
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import DecodeError
+
+_VARINT, _SIZED = 0, 2
+_FIXED_WIDTHS = {1: 8, 5: 4}
+"""By wire type."""
+_LONGEST_HEAD = 15
+"""A tag takes up to 5 bytes, and a varint up to 10."""
+_DEEPEST = 100
+"""Protobuf refuses a message that is nested further."""
+_ELEMENT_WIDTHS = {
+    FieldDescriptor.TYPE_BYTES: 1,
+    FieldDescriptor.TYPE_FLOAT: 4,
+    FieldDescriptor.TYPE_DOUBLE: 8,
+    FieldDescriptor.TYPE_INT32: None,
+    FieldDescriptor.TYPE_INT64: None,
+    FieldDescriptor.TYPE_UINT32: None,
+    FieldDescriptor.TYPE_UINT64: None,
+}
+"""The types of the fields that hold a tensor's elements. A varint has no fixed width."""
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """Bytes that are still in a stream."""
+
+    start: int
+    stop: int
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+
+Piece = bytes | Span
+
+
+class _Field(NamedTuple):
+    tag: int
+    start: int
+    payload: int
+    stop: int
+
+
+@dataclass(frozen=True, slots=True)
+class Splicer:
+    """Gives a message as pieces. What it does not understand stays as it is, for a parser to judge."""
+
+    stream: BinaryIO
+    is_worth_a_look: Callable[[int, int], bool]
+    """Whether anything between these two offsets may need replacing."""
+    replace: Callable[[Span, int | None], list[Piece]]
+    """Is given a run of elements, and their width."""
+    patience: float = math.inf
+    """How many other fields of one message it passes over before it leaves the rest."""
+
+    def message(self, span: Span, descriptor: Any, depth: int = 0) -> list[Piece]:
+        """Raises DecodeError if a field runs past the end, as in a file that is cut off."""
+        inner, widths = _layout(descriptor)
+        pieces: list[Piece] = []
+        done, passed = span.start, 0
+        for tag, start, payload, stop in self._fields(span) if depth < _DEEPEST else ():
+            if tag not in inner and (passed := passed + 1) > self.patience:
+                break
+            if not self.is_worth_a_look(payload, stop):
+                continue
+            old = Span(payload, stop)
+            if tag in inner:
+                new = self.message(old, inner[tag], depth + 1)
+            else:
+                new = self.replace(old, widths[tag]) if tag in widths else [old]
+            if new != [old]:
+                pieces += [Span(done, start), _varint(tag) + _varint(size_of(new)), *new]
+                done = stop
+        return [*pieces, Span(done, span.stop)]
+
+    def _fields(self, span: Span) -> Iterator[_Field]:
+        start, stream = span.start, self.stream
+        while start < span.stop and self.is_worth_a_look(start, span.stop):
+            stream.seek(start)
+            head = stream.read(_LONGEST_HEAD)
+            try:
+                tag, used = _read_varint(head, 0, 5)
+                if tag & 7 == _SIZED:
+                    length, used = _read_varint(head, used, 5)
+                elif tag & 7 == _VARINT:
+                    length, used = 0, _read_varint(head, used, 10)[1]
+                else:
+                    length = _FIXED_WIDTHS[tag & 7]
+            except LookupError:  # a group, which no model has, or damage
+                return
+            stop = start + used + length
+            if stop > span.stop:
+                raise DecodeError("a field runs past the end of its message")
+            yield _Field(tag, start, start + used, stop)
+            start = stop
+
+
+def size_of(pieces: Iterable[Piece]) -> int:
+    return sum(map(len, pieces))
+
+
+@cache
+def _layout(descriptor: Any) -> tuple[dict[int, Any], dict[int, int | None]]:
+    """By tag: the inner messages of a message, and the width of the elements of a tensor."""
+    fields = {field.number << 3 | _SIZED: field for field in descriptor.fields}
+    inner = {tag: field.message_type for tag, field in fields.items() if field.message_type}
+    widths = {
+        tag: _ELEMENT_WIDTHS[field.type]
+        for tag, field in fields.items()
+        if descriptor.name == "TensorProto"
+        and field.name.endswith(("_val", "_data", "_content"))
+        and field.type in _ELEMENT_WIDTHS
+    }
+    return inner, widths
+
+
+def _read_varint(data: bytes, start: int, longest: int) -> tuple[int, int]:
+    """Its value, and where it ends. Raises IndexError if it does not end in time."""
+    value = 0
+    for index in range(start, start + longest):
+        value |= (data[index] & 0x7F) << 7 * (index - start)
+        if data[index] < 0x80:
+            return value, index + 1
+    raise IndexError
+
+
+def _varint(number: int) -> bytes:
+    groups = [number >> shift & 0x7F for shift in range(0, max(number.bit_length(), 1), 7)]
+    return bytes([group | 0x80 for group in groups[:-1]] + groups[-1:])
