@@ -143,6 +143,9 @@ class Workshop(Protocol):
     ) -> bytes:
         """A model of nodes that were built for an empty body. Equal symbolic sizes get one name."""
 
+    def encode(self, fused: Any) -> bytes:
+        """One of its models, once fused. It runs even if a replacement has changed a shape."""
+
 
 class RunFailed(FuseError):
     """The runtime could not load or run a model."""

@@ -105,4 +105,4 @@ class CaseMaker:
         model = registry.from_bytes(specimen.model, Path("case"))
         options = Options(outputs=[*specimen.outputs.values()], runnable=runnable)
         run = run_rules(compile_rules([self._rule], model), model, options)
-        return model.proto.SerializeToString(), run
+        return self._workshop.encode(model.proto), run

@@ -27,6 +27,7 @@ _INTS: Options[int] = [
     *((1, number) for number in (3, -2, 4, -3, 5, 8, 20)),
 ]
 _MOST_AXES = 5
+_LONGEST = 4096
 _SUITED = 30
 
 
@@ -38,15 +39,25 @@ def dtypes(allowed: Collection[str], usual: str | None) -> Options[str]:
     return options
 
 
-def any_shape(draws: Draws, owner: str, rank: int | None = None) -> Lengths:
+def lengths_for(numbers: Sequence[float]) -> Options[int]:
+    """The usual ones, and those at and beyond a rule's own whole numbers, such as a slice's end."""
+    bounds = sorted({int(abs(n)) for n in numbers if LENGTHS[-1][1] <= abs(n) <= _LONGEST})
+    return [*LENGTHS, *((1 / len(bounds), each) for n in bounds for each in (n, n + 1, 2 * n))]
+
+
+def any_shape(
+    draws: Draws, owner: str, options: Options[int] = LENGTHS, rank: int | None = None
+) -> Lengths:
     lengths: list[int] = []
     for _ in range(draws.pick(owner, "rank", _RANKS) if rank is None else rank):
         again = [(6, length) for length in lengths[-1:]]
-        lengths.append(draws.pick(owner, "length", [*LENGTHS, *again]))
+        lengths.append(draws.pick(owner, "length", [*options, *again]))
     return tuple(lengths)
 
 
-def shape_beside(draws: Draws, owner: str, other: Lengths, *, broadcasts: bool) -> Lengths:
+def shape_beside(
+    draws: Draws, owner: str, other: Lengths, purpose: str, *, broadcasts: bool
+) -> Lengths:
     """For an operand of an op that also reads a tensor of the `other` shape."""
     rank, last, channels = len(other), other[-1:], other[1:2]
 
@@ -67,6 +78,7 @@ def shape_beside(draws: Draws, owner: str, other: Lengths, *, broadcasts: bool) 
         return other[:axis] + length() + other[axis + 1 :]
 
     alike, unlike = (1, 0.1) if broadcasts else (0.5, 1)
+    kernel = 8 if purpose in ("W", "filter") else unlike
     forms: Options[Callable[[], Lengths]] = [
         (2 * alike, tuple),
         (5, lambda: last),
@@ -81,9 +93,11 @@ def shape_beside(draws: Draws, owner: str, other: Lengths, *, broadcasts: bool) 
         (1 * unlike, lambda: other[:1]),
         (3 * unlike, lambda: last + length()),  # the right side of a matrix product
         (2 * unlike, lambda: other[:-2] + last + length()),
-        (2 * unlike, lambda: window() + last + length()),  # kernels, in three layouts
-        (1 * unlike, lambda: window() + channels + length()),
-        (2 * unlike, lambda: length() + channels + window()),
+        (2 * kernel, lambda: window() + last + length()),  # kernels, in three layouts
+        (1 * kernel, lambda: window() + channels + length()),
+        (2 * kernel, lambda: length() + channels + window()),
+        (1 * kernel, lambda: (*channels, 1, *window())),  # a group for each channel
+        (1 * kernel, lambda: (*window(), 1, *last)),
     ]
     return draws.pick(owner, "form", forms)()
 
@@ -94,9 +108,11 @@ def floats(in_guards: Sequence[float]) -> Options[float]:
     return [*((2, value) for value in _FLOATS), *((0.5, value) for value in near)]
 
 
-def ints(in_guards: Sequence[float]) -> Options[int]:
+def ints(in_guards: Sequence[float], shape: Lengths, purpose: str) -> Options[int]:
+    """For an op that reads a tensor of this shape."""
     near = (int(n) + step for n in in_guards if type(n) is int for step in (0, -1, 1))
-    return [*_INTS, *((0.3, value) for value in near)]
+    groups = (1, *shape[1:2]) if purpose in ("group", "num_groups") else ()
+    return [*_INTS, *((0.3, value) for value in near), *((_SUITED, n) for n in groups)]
 
 
 def int_lists(draws: Draws, owner: str, shape: Lengths, purpose: str) -> tuple[int, ...]:

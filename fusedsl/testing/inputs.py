@@ -42,14 +42,16 @@ class Hiding:
     values: Mapping[Term, Any]
 
     @classmethod
-    def drawn(
-        cls, draws: Draws, inputs: Sequence[Input], values: Mapping[Term, Any]
-    ) -> "Hiding | None":
+    def kind(cls, draws: Draws) -> str:
+        """What is to be hidden. Empty if nothing is."""
         options = [(12, ""), (3, "first axis"), (2, "one length"), (2, "lengths"), (1, "rank")]
-        what, fed = (
-            draws.pick(cls.OWNER, "what", options),
-            [i for i in inputs if i.elements is None],
-        )
+        return draws.pick(cls.OWNER, "what", options)
+
+    @classmethod
+    def drawn(
+        cls, draws: Draws, what: str, inputs: Sequence[Input], values: Mapping[Term, Any]
+    ) -> "Hiding | None":
+        fed = [each for each in inputs if each.elements is None]
         if not (what and fed):
             return None
         one = draws.any_of(cls.OWNER, "input", fed)

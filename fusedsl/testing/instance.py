@@ -75,6 +75,8 @@ class Instance:
         self.unknowns = Unknowns(survey, draws, example, words, self.make)
         self.inputs = Inputs(survey, draws, self.unknowns, self.builder, hiding)
         self._operations = Operations(survey, draws, self.unknowns, self.builder, self.make)
+        self.will_hide = False
+        """Whether it is to be built again with sizes left out."""
         self.sides: list[Span] = []
         self._made: dict[Term, Any] = {}
         self._decisions: dict[Decision, int] = {}
@@ -276,8 +278,18 @@ class Instance:
                 holds &= not (tensor and guard.dtypes and tensor.dtype not in guard.dtypes)
             else:
                 holds = self.unknowns.bindings.evaluate_sizes(guard, thorough=False) is not False
-            if not (holds or self._hiding):
+            if not (holds or self._hiding or (self.will_hide and _allows_ignorance(guard))):
                 raise self._unfit(f"`{guard.span.text}` does not hold", guard)
+
+
+def _allows_ignorance(guard: Term) -> bool:
+    """Whether it may come to hold when less is known, as `not proved(a == b)` does."""
+
+    def formulas(root: Term, *operators: str) -> list[Term]:
+        terms = postorder([root], lambda term: () if term.type == TENSOR else term.parts)
+        return [each for each in terms if isinstance(each, Formula) and each.operator in operators]
+
+    return any(formulas(each, "proved", "known") for each in formulas(guard, "not"))
 
 
 def _conjuncts(guard: Term) -> Sequence[Term]:

@@ -1,5 +1,6 @@
 """Running a specimen and its fused form, and telling a fault from what rounding explains."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -50,7 +51,9 @@ class Judge:
             if type(each) in (int, float)
         ]
         self._has_small_constants = all(abs(each) <= _SMALL_CONSTANT for each in captured)
-        self._sampling = Sampling([*constants, *captured])
+        numbers = [*constants, *captured]
+        self._sampling = Sampling(numbers, has_small_integers=not specimen.has_fixed_sizes)
+        self._infinities = [each for each in numbers if math.isinf(each)]
         self._random = np.random.default_rng(seed)
         self._is_half = any(each.dtype in HALVES for each in specimen.inputs)
 
@@ -113,19 +116,22 @@ class Judge:
         counts_nan = is_mild and self._has_small_constants and not self._is_half
         for name, label in self._specimen.outputs.items():
             expected, got = np.asarray(before.outputs[label]), np.asarray(after.outputs[label])
-            outcome = self._compare(expected, got, finite_only=not counts_nan)
+            outcome = self._compare(expected, got, finite_only=not counts_nan, is_mild=is_mild)
             if not outcome.problem or _is_negligible(expected, got, feeds):
                 continue
-            if not self._is_rounding(fused, feeds, label, (expected, got), outcome.error or 0.0):
+            is_alike = (expected.dtype, expected.ndim) == (got.dtype, got.ndim)
+            if not is_alike or not self._is_rounding(
+                fused, feeds, label, (expected, got), outcome.error or 0.0
+            ):
                 return Fault(feeds, outcome.problem, name, expected, got)
         return None
 
-    def _compare(self, expected: Any, got: Any, *, finite_only: bool) -> Outcome:
+    def _compare(self, expected: Any, got: Any, *, finite_only: bool, is_mild: bool) -> Outcome:
         tolerance = max(TOLERANCES.get(expected.dtype.name, 0.0), _LEAST_TOLERANCE)
-        if self._is_half and expected.shape == got.shape and expected.dtype.name in TOLERANCES:
-            got = np.where(np.isfinite(got), got, expected).astype(
-                got.dtype
-            )  # it overflows so soon
+        # Half precision overflows so soon that any other order of the same steps may do so.
+        may_overflow = self._is_half and not is_mild and not self._specimen.widens
+        if may_overflow and expected.shape == got.shape and expected.dtype.name in TOLERANCES:
+            got = np.where(np.isfinite(got), got, expected).astype(got.dtype)
         return compare(expected, got, tolerance, finite_only=finite_only)
 
     def _is_rounding(
@@ -138,7 +144,7 @@ class Judge:
         specimen, random = self._specimen, self._random
         (watched,) = self._run(specimen.runnable, [feeds], watch=specimen.inner)
         series = watched.sites.values() if isinstance(watched, Observed) else ()
-        if _leave_their_range([value for each in series for value in each]):
+        if _leave_their_range([value for each in series for value in each], self._infinities):
             return True
         for _ in range(_NUDGES):
             sites = [site for site in specimen.inner if random.random() < 0.5]
@@ -167,10 +173,12 @@ def _is_negligible(expected: Any, got: Any, feeds: Feeds) -> bool:
     return bool(np.allclose(*wide, rtol=0.0, atol=_NOISE_MARGIN * last_place))
 
 
-def _leave_their_range(values: Sequence[Any]) -> bool:
+def _leave_their_range(values: Sequence[Any], infinities: Sequence[float]) -> bool:
+    """`infinities` are those that the rule itself writes, as in a mask. They are no overflow."""
     has_nan = has_huge = False
     for value in values:
-        sizes = np.abs(np.asarray(value, "float64"))
+        wide = np.asarray(value, "float64")
+        sizes = np.abs(wide[~np.isin(wide, infinities)])
         tiny = _TINY.get(value.dtype.name, _TINY_OTHERWISE)
         if np.isinf(sizes).any() or ((sizes > 0) & (sizes < tiny)).any():
             return True

@@ -219,6 +219,7 @@ class Operations:
                 attribute.type in _DRAWN_TYPES and self._draws.happens(owner, name, chance)
             ):
                 attributes[name] = self._unknowns.any_value(owner, attribute.type, wanted)
+                self._unknowns.constants.append((f"{name} of {schema.name}", attributes[name]))
         return attributes
 
     def _apply(self, term: Operation, operands: Sequence[Any], attributes: dict[str, Any]) -> Value:

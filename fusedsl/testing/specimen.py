@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fusedsl.hosts.model import Workshop
+from fusedsl.ir.facts import is_static
 from fusedsl.ir.graph import BuiltNode, Value
 from fusedsl.ir.loops import LOOP_OPS
 from fusedsl.ir.names import fresh_name
 from fusedsl.ir.numbers import FLOATS
+from fusedsl.ir.schema import FLOW_ROLES
 from fusedsl.language.rules import Example, declared_schemas
 from fusedsl.language.source import Span
 from fusedsl.matching.refusals import Obstacle
@@ -20,6 +22,7 @@ from fusedsl.testing.draws import OPSET, Draws, Unfit
 from fusedsl.testing.inputs import Hiding, Input
 from fusedsl.testing.instance import Instance
 from fusedsl.testing.survey import Survey
+from fusedsl.testing.values import HALVES
 
 _FRAMES_PER_TERM = 6
 
@@ -51,6 +54,10 @@ class Specimen:
     inner: Sequence[str]
     """The floats that the matched ops compute."""
     nodes: int
+    has_fixed_sizes: bool
+    """Whether the values that are fed have no say in any size, nor in the steps of a loop."""
+    widens: bool
+    """Whether any of its floats has more than 16 bits."""
 
     @property
     def size(self) -> int:
@@ -70,13 +77,17 @@ def make_specimen(
     )
     wanted = dict.fromkeys(start.sides, 30.0) if start.sides else weights
 
+    hidden = Hiding.kind(draws)
+
     def instance(draws: Draws, hiding: Hiding | None) -> Instance:
         body = workshop.empty_body(opset, declared_schemas([rule]))
         return Instance(survey, start.example, draws, body, workshop.words, wanted, hiding)
 
     made = instance(draws, None)
+    made.will_hide = bool(hidden)
     results = made.outputs()
-    if hiding := Hiding.drawn(draws, made.inputs.all, made.unknowns.values):
+    has_fixed_sizes = all(map(_has_fixed_sizes, made.builder.nodes))
+    if hiding := Hiding.drawn(draws, hidden, made.inputs.all, made.unknowns.values):
         # Again, so that what depends on a hidden size is computed when the model runs.
         made = instance(Draws(draws.taken, None), hiding)
         try:
@@ -84,13 +95,22 @@ def make_specimen(
         except Unfit as error:
             raise Unfit(error.reason, [Hiding.OWNER]) from None
     try:
-        return _assemble(made, results, workshop, opset)
+        return _assemble(made, results, workshop, opset, has_fixed_sizes)
     except Obstacle as obstacle:
         raise Unfit(obstacle.reason) from None
 
 
+def _has_fixed_sizes(node: BuiltNode) -> bool:
+    loops = node.op in LOOP_OPS or node.schema.role in FLOW_ROLES
+    return not loops and all(is_static(value.shape) for value in node.outputs)
+
+
 def _assemble(
-    made: Instance, results: Mapping[str, Value], workshop: Workshop, opset: int
+    made: Instance,
+    results: Mapping[str, Value],
+    workshop: Workshop,
+    opset: int,
+    has_fixed_sizes: bool,
 ) -> Specimen:
     builder, fed = made.builder, made.inputs.fed
     span, identity = made.survey.rule.span, builder.body.dialect.identity_op
@@ -125,6 +145,8 @@ def _assemble(
         root=ends[0].node.operands[0].label,
         inner=[value.label for value in inner],
         nodes=len(nodes),
+        has_fixed_sizes=has_fixed_sizes,
+        widens=any(value.dtype not in HALVES for value in inner),
     )
 
 

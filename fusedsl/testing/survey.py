@@ -49,6 +49,9 @@ class Survey:
         }
         self.numbers = _numbers([*self.matched, *self._in_guards, *self._built])
         self.guard_numbers = _numbers(self._in_guards)
+        self.int_numbers = [
+            n for n in _numbers([*self.matched, *self._in_guards]) if type(n) is int
+        ]
         self.strings = sorted(
             {
                 term.value

@@ -55,7 +55,8 @@ class Unknowns:
         self.values: dict[Term, Any] = dict(survey.counts)
         self.tensors: dict[Term, Value] = {}
         self.constants: list[tuple[str, Any]] = []
-        """The captured ones, by name."""
+        """The captured ones, and the attributes that the rule leaves open, by name."""
+        self._usual_lengths = guesses.lengths_for(survey.int_numbers)
         self._usual_dtype = draws.pick(DTYPE, "dtype", guesses.DTYPES)
 
     @property
@@ -82,15 +83,18 @@ class Unknowns:
         declared, hint = self._survey.declared.get(variable), self._example.types.get(name)
         wanted = (declared and declared.shape) or demand.shape
         is_open = wanted is None or any(isinstance(part, Blank | Rest) for part in wanted.parts)
+        has_new_names = wanted and any(
+            isinstance(part, SizeName) and part not in self.values for part in wanted.parts
+        )
         guess: Lengths | None = None
-        if is_open and hint and hint.shape and self._follows(name, "shape"):
+        if (is_open or has_new_names) and hint and hint.shape and self._follows(name, "shape"):
             guess = self._lengths(name, hint.shape, None)
         elif is_open and demand.beside:
             guess = guesses.shape_beside(
-                self._draws, name, demand.lengths, broadcasts=demand.broadcasts
+                self._draws, name, demand.lengths, demand.purpose, broadcasts=demand.broadcasts
             )
         elif wanted is None:
-            guess = guesses.any_shape(self._draws, name)
+            guess = guesses.any_shape(self._draws, name, self._usual_lengths)
         lengths = self._lengths(name, wanted, guess) if wanted else guess
         if lengths is None or not all(type(each) is int and each > 0 for each in lengths):
             raise Unfit(f"found no sizes for `{name}`", [name])
@@ -105,7 +109,9 @@ class Unknowns:
             if isinstance(part, Rest):
                 rest = guessed.get(part)
                 rank = self._draws.any_of(owner, "further axes", range(4))
-                lengths += guesses.any_shape(self._draws, owner, rank) if rest is None else rest
+                if rest is None:
+                    rest = guesses.any_shape(self._draws, owner, self._usual_lengths, rank)
+                lengths += rest
             elif isinstance(part, Blank):
                 lengths.append(guessed.get(part) or self.length(owner))
             else:
@@ -115,13 +121,13 @@ class Unknowns:
         return tuple(lengths)
 
     def length(self, owner: str, like: Lengths = ()) -> int:
-        return self._draws.pick(owner, "length", [*guesses.LENGTHS, *((30, n) for n in like)])
+        return self._draws.pick(owner, "length", [*self._usual_lengths, *((30, n) for n in like)])
 
     def size(self, name: SizeName) -> int:
         if (hinted := self._hinted(name)) is not None:
             return int(hinted)
         earlier = [v for t, v in self.values.items() if type(t) is SizeName and type(v) is int]
-        options = [*guesses.LENGTHS, *((6 / len(earlier), each) for each in earlier)]
+        options = [*self._usual_lengths, *((6 / len(earlier), each) for each in earlier)]
         options += ((8, each) for each in self._equals(name))
         return self._draws.pick(name.name, "value", options)
 
@@ -168,7 +174,7 @@ class Unknowns:
             count = self.length(owner, demand.lengths[-1:])
             return tuple(self.any_value(owner, "float", demand) for _ in range(count))
         if type_ == "int":
-            return draws.pick(owner, "value", guesses.ints(numbers))
+            return draws.pick(owner, "value", guesses.ints(numbers, demand.lengths, demand.purpose))
         if type_ == "ints":
             return guesses.int_lists(draws, owner, demand.lengths, demand.purpose)
         if type_ == "bool":

@@ -32,7 +32,9 @@ class Sampling:
     USUAL_KINDS = (MILD, "wide", "near")
     RARE_KINDS = ("unit", "large", "whole", "negative")
 
-    def __init__(self, constants: Sequence[float]) -> None:
+    def __init__(self, constants: Sequence[float], *, has_small_integers: bool = True) -> None:
+        """Integers must be small where they may be sizes, or a count of steps."""
+        self._has_small_integers = has_small_integers
         nearby = {0.0, *(c for c in constants if abs(c) <= _LARGEST_NEARBY)}
         self._constants = np.array(sorted(nearby | {-c for c in nearby}))
 
@@ -42,14 +44,24 @@ class Sampling:
         if dtype in FLOATS:
             values = self._floats(kind, shape, random, is_half=dtype in HALVES)
             return as_dtype(np.clip(values, -6e4, 6e4) if dtype in HALVES else values, dtype)
-        # An integer may be an index or a size, so the mild ones are small.
+        limits = np.iinfo(dtype)
+        whole = self._integers(kind, shape, random, limits.bits)
+        whole = np.abs(whole) if dtype.startswith("u") else whole
+        return as_dtype(np.clip(whole, float(limits.min), float(limits.max)), dtype)
+
+    def _integers(self, kind: str, shape: tuple[int, ...], random: Any, bits: int) -> Any:
+        if kind == "near":
+            is_usable = np.abs(self._constants) < (99 if self._has_small_integers else np.inf)
+            nearby = random.choice(self._constants[is_usable], shape)
+            return nearby.astype(int) + random.integers(-1, 2, shape)
+        if kind in ("wide", "large") and not self._has_small_integers:
+            # Large ones do not survive a narrower dtype, and still leave room for a small factor.
+            top = max(bits - 6, 8) if kind == "large" else 13
+            return random.choice([-1, 1], shape) * np.floor(2 ** random.uniform(0, top, shape))
+        # An integer may be an index, so the mild ones are small.
         ranges = {self.MILD: (1, 4), "wide": (-99, 99), "unit": (0, 1), "large": (0, 99)}
         low, high = ranges.get(kind, (-6, 6) if kind == "negative" else (0, 6))
-        values = random.integers(low, high + 1, shape)
-        if kind == "near":
-            small = self._constants[np.abs(self._constants) < 99]
-            values = random.choice(small, shape).astype(int) + random.integers(-1, 2, shape)
-        return as_dtype(np.abs(values) if dtype.startswith("u") else values, dtype)
+        return random.integers(low, high + 1, shape)
 
     def _floats(self, kind: str, shape: tuple[int, ...], random: Any, *, is_half: bool) -> Any:
         normal = random.standard_normal(shape)
@@ -62,7 +74,7 @@ class Sampling:
             self.MILD: 2 * normal,
             "wide": np.sign(normal) * spread,
             "unit": random.uniform(0.02, 1, shape),
-            "large": spread,
+            "large": 60 * spread if is_half else spread,
             "whole": np.round(2 * normal),
             "negative": -np.abs(3 * normal),
         }[kind]

@@ -47,6 +47,9 @@ class OnnxWorkshop:
         graph.output.extend(_info(value, None) for value in outputs)
         return bytes(model.SerializeToString(deterministic=True))
 
+    def encode(self, fused: Any) -> bytes:
+        return bytes(fused.SerializeToString())
+
 
 def _empty_model(opset: int) -> Any:
     model = ModelProto(ir_version=library.ir_version_for(opset))

@@ -1,6 +1,7 @@
 """Small GraphDefs, made from nothing."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from fusedsl.hosts.tensorflow.attributes import write_attribute
 from fusedsl.hosts.tensorflow.graph import NodeGraph
@@ -44,3 +45,8 @@ class TensorFlowWorkshop:
             write_node(definition, node, library)
             set_inputs(definition, [*map(graph_reference, node.operands)], node.control_inputs)
         return bytes(graph.SerializeToString(deterministic=True))
+
+    def encode(self, fused: Any) -> bytes:
+        for node in fused.node:
+            node.attr.pop("_output_shapes", None)
+        return bytes(fused.SerializeToString())
