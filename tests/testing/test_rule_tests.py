@@ -66,6 +66,40 @@ def test_kinds_of_fault(match, replace, problem):
     assert problem in test.counterexample.problem
 
 
+@pytest.mark.parametrize(
+    ("inputs", "match", "replace", "told"),
+    [
+        (
+            "m: bool, x: float32",
+            "Exp(Where(m, x, -inf))",
+            "Exp(Where(m, x, 0.0))",
+            "0.0 became 1.0",
+        ),
+        ("x: float16", "Sqrt(Abs(x))", "Sqrt(x)", "became nan"),
+        ("x: int32", "Min(Abs(x), 100)", "Abs(x)", "100 became"),
+        ("x: int64", "Abs(Cast(Cast(x, to = int32), to = int64))", "Abs(x)", "values differ"),
+        ("x: float32[N, C]", "Relu(x[:, :64])", "Relu(x)", "the shape was [1, 64]"),
+        ("x: float32[N, C, H, W], w", "-Conv(x, w, group = _)", "Conv(x, -w)", "group of Conv"),
+        ("x: float32", "-Gelu(x, ...)", "Gelu(x) * -1.0", "approximate of Gelu = tanh"),
+    ],
+)
+def test_faults_that_take_special_inputs(inputs, match, replace, told):
+    test = outcome(rule_text(match, replace, inputs=inputs))
+    assert told in "\n".join(test.details())
+
+
+def test_an_example_gives_values_to_declared_sizes():
+    text = """dialect onnx
+        rule Cut {
+            input x: float32[N, C]
+            output y
+            match { y = Relu(x[:, :5000]) }
+            replace { y = Relu(x) }
+            example x: [1, 5001]
+        }"""
+    assert outcome(text, cases=5).verdict == "failed"
+
+
 def test_a_replacement_of_another_dtype_does_not_pass(monkeypatch):
     monkeypatch.setattr("fusedsl.testing.campaign._PATIENCE", 20)
     test = outcome(rule_text("Relu(x)", "Cast(x, to = float64)", inputs="x: float32"))
