@@ -11,9 +11,9 @@ class VirtualNode(BuiltNode):
 
 
 def real_nodes(node: Node) -> tuple[Node, ...]:
-    return node.covers if type(node) is VirtualNode else (node,)
+    return node.covers if isinstance(node, VirtualNode) else (node,)
 
 
 def real_value(value: Value) -> Value:
     node = value.node
-    return node.stands_for or value if type(node) is VirtualNode else value
+    return node.stands_for or value if isinstance(node, VirtualNode) else value

@@ -52,7 +52,7 @@ class InputVertex(Vertex):
     """Any real value."""
 
     def fits(self, value: Value) -> bool:
-        return type(value.node) is not VirtualNode
+        return not isinstance(value.node, VirtualNode)
 
 
 class FurtherVertex(Vertex):

@@ -142,13 +142,13 @@ class Lookahead:
         return [
             node
             for node in dict.fromkeys(nodes)
-            if not (node.is_transparent or type(node) is VirtualNode)
+            if not (node.is_transparent or isinstance(node, VirtualNode))
         ]
 
     def doubtful(self, vertex: Vertex, value: Value) -> Iterator[Candidate]:
         """Candidates that pass over one difference at this vertex, and go on to its operands."""
         exact, node = _plain(self.exact(vertex, value)), value.source.node
-        if type(node) is VirtualNode:
+        if isinstance(node, VirtualNode):
             return  # the real node that it is a part of is to blame
         if type(vertex) is PortVertex and not exact:
             yield Faulty(Fault.DIFFERS, value, (node.result,))
@@ -234,7 +234,7 @@ class Lookahead:
 
 def _plain(candidates: Sequence[Candidate]) -> list[Candidate]:
     """Without respellings: that a difference can be read as a sum does not clear it."""
-    return [each for each in candidates if type(each.at.node) is not VirtualNode]
+    return [each for each in candidates if not isinstance(each.at.node, VirtualNode)]
 
 
 def _has_usable_rank(vertex: Vertex, value: Value) -> bool:

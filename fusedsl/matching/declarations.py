@@ -77,7 +77,7 @@ def _adds_axes(padded: Padded) -> Obstacle | None:
     found = f"{value.source.node.name} has shape {show(value.sizes)}, where the rule wants a number"
     for partner, shape in zip(partners, shapes, strict=True):
         if shape is None:
-            unknown = Unknown(f"the rank of {partner.label} is not known", partner)
+            unknown = Unknown("rank", partner, is_fact=True)
             return Obstacle(
                 Code.UNKNOWN_FACT, f"{found}, and {unknown.explained()}", value.node, term.span
             )

@@ -146,7 +146,7 @@ class _Decoder:
             self._conditions += vertex.conditions
             return
         leeway.helpers.update(dict.fromkeys(candidate.helpers))
-        leeway.is_taken |= type(candidate.at.node) is VirtualNode
+        leeway.is_taken |= isinstance(candidate.at.node, VirtualNode)
         if isinstance(vertex, OpVertex) and vertex.term.operator == "+":
             # A sum of a list, such as AddN, is another spelling of `+`.
             leeway.is_taken |= any(len(node.schema.inputs) == 1 for node in candidate.nodes)
@@ -178,7 +178,7 @@ class _Decoder:
             if self._mixed_sums != bool(candidate.further_terms):
                 return None  # further terms can only be added to the output
             at = candidate.value if candidate.further_terms else real_value(candidate.at)
-            if isinstance(head, InputVertex | ConstantVertex) or type(at.node) is VirtualNode:
+            if isinstance(head, InputVertex | ConstantVertex) or isinstance(at.node, VirtualNode):
                 return None
             found[vertex] = at.source
         if len(set(found.values())) < len(found) or found[anchor.root] is not anchor.value.source:
@@ -189,7 +189,7 @@ class _Decoder:
         """Take the nodes that compute a matched op again. Returns the other twins."""
         snapshot, helpers = self._snapshot, self._leeway.helpers
         equivalence = snapshot.equivalence
-        virtual = (c.at.node for c in self._mapped.values() if type(c.at.node) is VirtualNode)
+        virtual = (c.at.node for c in self._mapped.values() if isinstance(c.at.node, VirtualNode))
         matched, seen, others = {*self._operations, *virtual}, set(self._repeats), []
         queue = list(dict.fromkeys(self._repeats))
         for first, second in queue:

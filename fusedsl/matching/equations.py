@@ -73,7 +73,7 @@ class Solver:
         if sizes is not None:
             self._queue.append(Equation(wanted, sizes, claim))
         elif not (is_list(wanted) and [*map(type, wanted.parts)] == [Rest]):
-            unknown = Unknown(f"the rank of {tensor.label} is not known", tensor)
+            unknown = Unknown("rank", tensor, is_fact=True)
             self._failures.append(Failure(claim, unknown))
 
     def require_arrangement(self, arrangement: Arrangement) -> None:

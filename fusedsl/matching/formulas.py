@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fusedsl.analysis.calls import is_in_loop
@@ -44,15 +44,23 @@ PLACES = {
 
 @dataclass(frozen=True, slots=True)
 class Unknown:
-    reason: str
+    words: str
     tensor: Value | None = None
     """The tensor of which more would have to be known."""
     size: Polynomial | None = None
     """Set if it is a size that can still be computed with, and compared."""
+    is_fact: bool = False
+    """Whether `words` only name a fact of the tensor. Most reasons are never shown."""
+
+    @property
+    def reason(self) -> str:
+        if self.is_fact and self.tensor:
+            return f"the {self.words} of {self.tensor.label} is not known"
+        return self.words
 
     def passed_on(self) -> "Unknown":
         """For a result that hangs on this value, and is not this value."""
-        return Unknown(self.reason, self.tensor)
+        return Unknown(self.words, self.tensor, None, self.is_fact)
 
     def explained(self) -> str:
         tensor = self.tensor
@@ -68,18 +76,16 @@ class Full:
     element: float
 
 
+@dataclass(eq=False, slots=True)
 class Bindings:
     """What the names of a rule or an op's body stand for."""
 
-    __slots__ = ("_quick", "_thorough", "tensors", "values")
-
-    def __init__(self, values: dict[Term, Any], tensors: Mapping[Term, Value]) -> None:
-        self.values = values
-        """Of captures, sizes and attributes; for a choice, the option that was taken."""
-        self.tensors = tensors
-        # A pattern may use its parameter twice, so without these the work could double at each call.
-        self._quick: dict[Term, Any] = {}
-        self._thorough: dict[Term, Any] = {}
+    values: dict[Term, Any]
+    """Of captures, sizes and attributes; for a choice, the option that was taken."""
+    tensors: Mapping[Term, Value]
+    # A pattern may use its parameter twice, so without these the work could double at each call.
+    _quick: dict[Term, Any] = field(default_factory=dict, init=False)
+    _thorough: dict[Term, Any] = field(default_factory=dict, init=False)
 
     def bind(self, name: Term, value: Any) -> None:
         self.values[name] = value
@@ -174,7 +180,7 @@ class Bindings:
         if not -len(shape) <= axis < len(shape):
             return Unknown(f"`{term.span.text}` is out of range")
         if type(shape[axis]) is Unknown:
-            return Unknown(shape[axis].reason, tensor)
+            return shape[axis].passed_on()
         return period(tensor, axis % len(shape))
 
     def _fact(self, name: str, subject: Term, *, thorough: bool) -> Any:
@@ -184,14 +190,14 @@ class Bindings:
         if name in PLACES:
             return PLACES[name].test(tensor)
         if name == "dtype":
-            return tensor.dtype or Unknown(f"the dtype of {tensor.label} is not known", tensor)
+            return tensor.dtype or Unknown("dtype", tensor, is_fact=True)
         shape = sizes_of(tensor, thorough=thorough and (name == "shape" or tensor.sizes is None))
         if shape is None:
-            return Unknown(f"the {name} of {tensor.label} is not known", tensor)
+            return Unknown(name, tensor, is_fact=True)
         if name == "rank":
             return len(shape)
         return tuple(
-            Unknown(f"the size of axis {axis} of {tensor.label} is not known", tensor, size)
+            Unknown(f"size of axis {axis}", tensor, size, is_fact=True)
             if type(size) is Polynomial
             else size
             for axis, size in enumerate(shape)
@@ -322,7 +328,7 @@ def _apply_to_sizes(name: str, values: Sequence[Any], unknown: Unknown) -> Any:
         return unknown.passed_on()
     result = _ON_SIZES[name](*sizes)
     if result is None or type(result) is Polynomial:
-        return Unknown(unknown.reason, unknown.tensor, result)
+        return Unknown(unknown.words, unknown.tensor, result, unknown.is_fact)
     return result
 
 
