@@ -38,7 +38,9 @@ class Spellings:
         self._loops, self._loop_ends = loops, dialect.loops.result_ops if dialect.loops else ()
         self._operators = dialect.operators
         self._signs = {op: sign for sign in OTHER_SIGN for op in dialect.operators[sign]}
+        self._other_ops = {op: self._operators[OTHER_SIGN[s]][0] for op, s in self._signs.items()}
         self._inverse_ops = {"*": dialect.reciprocal_op, "+": dialect.operators["neg"][0]}
+        self._plain: dict[Value, Sequence[Spelling]] = {}
         self._respelt: dict[Value, Sequence[Spelling]] = {}
         self._inverses: dict[tuple[str, Value], Value] = {}
         self._bundles: dict[tuple[Value, ...], Value] = {}
@@ -50,18 +52,21 @@ class Spellings:
             return self._of_loop(source, (), ops)
         if source.node.op not in self._noops.ops and not source.node.control_inputs:
             return [Spelling(source)] if source.node.op in ops else []
+        if source not in self._plain:
+            self._plain[source] = [Spelling(v.source, n) for v, n in self._noops.stops(source)]
         found = []
-        for stop, skipped in self._noops.stops(source):
-            stop = stop.source
-            sign = self._signs.get(stop.node.op)
-            if stop.node.op in ops:
-                found.append(Spelling(stop, skipped))
-            elif stop.node.op in self._loop_ends and not RESULT_OPS.isdisjoint(ops):
+        for plain in self._plain[source]:
+            stop, skipped = plain
+            op = stop.node.op
+            if op in ops:
+                found.append(plain)
+            elif op in self._loop_ends and not RESULT_OPS.isdisjoint(ops):
                 found += self._of_loop(stop, skipped, ops)
-            if respell and sign and self._operators[OTHER_SIGN[sign]][0] in ops:
+            if respell and op in self._other_ops and self._other_ops[op] in ops:
                 if stop not in self._respelt:
-                    self._respelt[stop] = list(self._respell(stop, sign))
-                found += (Spelling(v, skipped + helpers) for v, helpers in self._respelt[stop])
+                    self._respelt[stop] = list(self._respell(stop, self._signs[op]))
+                others = self._respelt[stop]
+                found += [Spelling(v, skipped + n) for v, n in others] if skipped else others
         return found
 
     def _of_loop(

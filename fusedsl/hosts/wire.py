@@ -1,7 +1,7 @@
 """Protobuf's wire format: replacing the elements of tensors in a message, without parsing it."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, BinaryIO, NamedTuple
@@ -65,12 +65,8 @@ class Splicer:
         """Raises DecodeError if a field runs past the end, as in a file that is cut off."""
         inner, widths = _layout(descriptor)
         pieces: list[Piece] = []
-        done, passed = span.start, 0
-        for tag, start, payload, stop in self._fields(span) if depth < _DEEPEST else ():
-            if tag not in inner and (passed := passed + 1) > self.patience:
-                break
-            if not self.is_worth_a_look(payload, stop):
-                continue
+        done = span.start
+        for tag, start, payload, stop in self._fields(span, inner) if depth < _DEEPEST else ():
             old = Span(payload, stop)
             if tag in inner:
                 new = self.message(old, inner[tag], depth + 1)
@@ -81,9 +77,10 @@ class Splicer:
                 done = stop
         return [*pieces, Span(done, span.stop)]
 
-    def _fields(self, span: Span) -> Iterator[_Field]:
-        start, stream = span.start, self.stream
-        while start < span.stop and self.is_worth_a_look(start, span.stop):
+    def _fields(self, span: Span, inner: Container[int]) -> Iterator[_Field]:
+        """Those that are worth a look."""
+        start, stream, passed = span.start, self.stream, 0
+        while start < span.stop and passed <= self.patience:
             stream.seek(start)
             head = stream.read(_LONGEST_HEAD)
             try:
@@ -99,7 +96,9 @@ class Splicer:
             stop = start + used + length
             if stop > span.stop:
                 raise DecodeError("a field runs past the end of its message")
-            yield _Field(tag, start, start + used, stop)
+            if self.is_worth_a_look(start + used, stop):
+                yield _Field(tag, start, start + used, stop)
+            passed += tag not in inner
             start = stop
 
 
@@ -124,6 +123,8 @@ def _layout(descriptor: Any) -> tuple[dict[int, Any], dict[int, int | None]]:
 
 def _read_varint(data: bytes, start: int, longest: int) -> tuple[int, int]:
     """Its value, and where it ends. Raises IndexError if it does not end in time."""
+    if data[start] < 0x80:
+        return data[start], start + 1
     value = 0
     for index in range(start, start + longest):
         value |= (data[index] & 0x7F) << 7 * (index - start)

@@ -8,7 +8,7 @@ from fusedsl.language.terms import ANY, TENSOR
 
 DECLARABLE = ("int", "float", "bool", "string", "ints", "floats")
 FACTS = ("rank", "shape", "dtype", "period", "in_loop", "only_measured")
-TESTS = ("given", "known", "proved")
+TESTS = ("given", "known", "proved", "assumed")
 FUNCTIONS = (*FACTS, "len", "range", "product", "reduced", "full", *TESTS)
 DTYPE_CLASSES = {"float": FLOATS, "int": INTEGERS} | {name: frozenset([name]) for name in DTYPES}
 FULL = "uniform tensor"
@@ -24,6 +24,7 @@ _SIGNATURES = {
     "given": ([ANY], "bool"),
     "known": ([ANY], "bool"),
     "proved": (["bool"], "bool"),
+    "assumed": (["bool"], "bool"),
     "product": (["ints"], "int"),
     "reduced": (["ints", "ints"], "ints"),
     "full": (["ints", "float"], FULL),

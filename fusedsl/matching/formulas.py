@@ -153,7 +153,9 @@ class Bindings:
             if name == "given":
                 return subject in self.values or not isinstance(subject, Variable | Choice)
             answer = self.evaluate(subject)
-            return answer is True if name == "proved" else type(answer) is not Unknown
+            if name == "known":
+                return type(answer) is not Unknown
+            return answer is True if name == "proved" else answer is not False
         if name in ("and", "or"):
             settles = name == "or"
             left = self._value(term.parts[0], memo)

@@ -63,15 +63,16 @@ def _campaign(
     except FuseError as error:
         return RuleTest(*name, "not tested", reason=str(error))
     count, sides = len(search.pool), maker.survey.sides
-    unreached = tuple(telling.alternative(side) for side in sides if side not in search.reached)
+    unreached = tuple(telling.quoted(side) for side in sides if side not in search.reached)
     if smallest and smallest.fault:
         found = telling.counterexample(smallest.specimen, smallest.fault)
         return RuleTest(*name, "failed", count, unreached, counterexample=found)
+    assumed = tuple(map(telling.quoted, maker.survey.assumptions))
     if count == cases:
-        return RuleTest(*name, "passed", count, unreached)
+        return RuleTest(*name, "passed", count, unreached, assumptions=assumed)
     reason = f"{_PATIENCE} tries in a row gave no case, most often as {search.obstacles.most_common(1)[0][0]}"
     if count:
-        return RuleTest(*name, "passed", count, unreached, reason)
+        return RuleTest(*name, "passed", count, unreached, reason, assumptions=assumed)
     return RuleTest(
         *name, "not tested", 0, unreached, f"{reason}; give it an `example`, or --model"
     )

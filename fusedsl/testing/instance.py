@@ -44,7 +44,7 @@ from fusedsl.rewriting.builder import Builder
 from fusedsl.testing.draws import DTYPE, OPSET, Draws, Unfit
 from fusedsl.testing.inputs import Hiding, Inputs
 from fusedsl.testing.operations import Operations
-from fusedsl.testing.survey import Survey, owner_of
+from fusedsl.testing.survey import Survey, formulas_in, owner_of
 from fusedsl.testing.unknowns import Demand, Unknowns, suspects_in
 
 _ANY = Demand()
@@ -283,13 +283,12 @@ class Instance:
 
 
 def _allows_ignorance(guard: Term) -> bool:
-    """Whether it may come to hold when less is known, as `not proved(a == b)` does."""
+    """Whether it may come to hold when less is known, as `not proved(a == b)` does.
 
-    def formulas(root: Term, *operators: str) -> list[Term]:
-        terms = postorder([root], lambda term: () if term.type == TENSOR else term.parts)
-        return [each for each in terms if isinstance(each, Formula) and each.operator in operators]
-
-    return any(formulas(each, "proved", "known") for each in formulas(guard, "not"))
+    What a rule openly assumes is true in every case, whatever the case's file tells of it.
+    """
+    denials = formulas_in([guard], "not")
+    return bool(formulas_in(denials, "proved", "known")) and not formulas_in([guard], "assumed")
 
 
 def _conjuncts(guard: Term) -> Sequence[Term]:

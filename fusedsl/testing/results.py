@@ -45,6 +45,8 @@ class RuleTest:
     reason: str = ""
     """Why it was not tested, or why it had fewer cases than were asked for."""
     counterexample: Counterexample | None = None
+    assumptions: tuple[str, ...] = ()
+    """Of a rule that passed: each `assumed(...)`, with its place. No case went against one."""
 
     @property
     def passed(self) -> bool:
@@ -65,6 +67,7 @@ class RuleTest:
             lines += (f"no case reached {each}" for each in self.unreached[:_UNREACHED_SHOWN])
             if more := len(self.unreached[_UNREACHED_SHOWN:]):
                 lines.append(f"and {plural(more, 'more alternative')}")
+            lines += (f"it relies on {each}" for each in self.assumptions)
         return lines
 
     def __str__(self) -> str:

@@ -33,6 +33,11 @@ def owner_of(term: Term) -> str:
     return f"{type(term).__name__} {span.source.name} {span.start} {span.end}"
 
 
+def formulas_in(guards: Iterable[Term], *operators: str) -> list[Term]:
+    terms = postorder(guards, lambda term: () if term.type == TENSOR else term.parts)
+    return [each for each in terms if isinstance(each, Formula) and each.operator in operators]
+
+
 class Survey:
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
@@ -59,8 +64,9 @@ class Survey:
                 if isinstance(term, Literal) and term.type == "string"
             }
         )
-        self.asks_period = any(
-            isinstance(term, Formula) and term.operator == "period" for term in self._in_guards
+        self.asks_period = bool(formulas_in(self._guards, "period"))
+        self.assumptions = list(
+            dict.fromkeys(term.span for term in formulas_in(self._guards, "assumed"))
         )
 
     @cached_property

@@ -20,7 +20,7 @@ def counterexample(specimen: Specimen, fault: Fault) -> Counterexample:
         problem=fault.problem,
         inputs={each.name: _input(each, fault.feeds.get(each.name)) for each in specimen.inputs},
         constants=tuple(f"{name} = {show(value)}" for name, value in specimen.constants),
-        alternatives=tuple(map(alternative, dict.fromkeys(specimen.sides))),
+        alternatives=tuple(map(quoted, dict.fromkeys(specimen.sides))),
         output=fault.output,
         expected=_tensor(fault.expected) if fault.output else "",
         got=_tensor(fault.got) if fault.output else "",
@@ -30,9 +30,9 @@ def counterexample(specimen: Specimen, fault: Fault) -> Counterexample:
     )
 
 
-def alternative(side: Span) -> str:
-    text = side.text if len(side.text) <= _LONGEST_TEXT else f"{side.text[: _LONGEST_TEXT - 3]}..."
-    return f"`{text}` at {side.place}"
+def quoted(span: Span) -> str:
+    text = span.text if len(span.text) <= _LONGEST_TEXT else f"{span.text[: _LONGEST_TEXT - 3]}..."
+    return f"`{text}` at {span.place}"
 
 
 def _input(given: Input, fed: Any) -> str:

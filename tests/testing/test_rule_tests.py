@@ -88,6 +88,19 @@ def test_faults_that_take_special_inputs(inputs, match, replace, told):
     assert told in "\n".join(test.details())
 
 
+def test_only_an_open_assumption_is_granted():
+    text = """rule Bias {
+        input x: float32[N, C], b: [K]
+        output y
+        match { y = x + b }
+        where GUARD
+        replace { y = BiasAdd(x, b) }
+    }"""
+    assert outcome(text.replace("GUARD", "not proved(K != C)"), cases=1000).verdict == "failed"
+    granted = outcome(text.replace("GUARD", "assumed(K == C)"), cases=100)
+    assert granted.details() == ["it relies on `assumed(K == C)` at <rules>:5"]
+
+
 def test_an_example_gives_values_to_declared_sizes():
     text = """dialect onnx
         rule Cut {

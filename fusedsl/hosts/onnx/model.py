@@ -39,6 +39,9 @@ class OnnxModel:
     """Of the file, by ONNX's name for it."""
     weights: Weights = field(default_factory=Weights)
 
+    may_have_external_data: bool = True
+    """Looking takes a walk over all nodes, and fusing never adds any."""
+
     @property
     def dialect(self) -> Dialect:
         return onnx_dialect(structure.opset_of(self.proto))
@@ -109,8 +112,10 @@ class OnnxModel:
         return _TEXT_SUFFIXES.get(target.suffix, _BINARY)
 
     def _locations(self) -> list[str]:
+        tensors = structure.external_tensors(self.proto) if self.may_have_external_data else []
+        self.may_have_external_data = bool(tensors)
         try:
-            return sorted(set(map(external.location_of, structure.external_tensors(self.proto))))
+            return sorted(set(map(external.location_of, tensors)))
         except FuseError as error:
             raise FuseError(f"{self.path}: {error}" if self.path else str(error)) from None
 

@@ -11,6 +11,9 @@ STANDARD_DOMAINS = ("", "ai.onnx")
 FEEDABLE_SINCE = 4
 """Before this IR version every initializer is listed as an input, and none can be fed."""
 _SMALL = 1024
+_TENSOR = AttributeProto.TENSOR
+_PLAIN = (AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.STRING)
+_GRAPH, _GRAPHS = AttributeProto.GRAPH, AttributeProto.GRAPHS
 
 
 def opset_of(owner: Any) -> int:
@@ -21,9 +24,9 @@ def opset_of(owner: Any) -> int:
 
 def subgraphs(node: Any) -> Iterator[tuple[str, Any]]:
     for attribute in node.attribute:
-        if attribute.type == AttributeProto.GRAPH:
+        if attribute.type == _GRAPH:
             yield str(attribute.name), attribute.g
-        elif attribute.type == AttributeProto.GRAPHS:
+        elif attribute.type == _GRAPHS:
             yield from ((f"{attribute.name}_{i}", g) for i, g in enumerate(attribute.graphs))
 
 
@@ -36,17 +39,18 @@ def bodies(*roots: Any) -> list[Any]:
 
 
 def external_tensors(model: Any) -> list[Any]:
-    tensors = []
-    for body in bodies(model.graph, *model.functions):
-        attributes = [attribute for node in body.node for attribute in node.attribute]
-        sparse = [*getattr(body, "sparse_initializer", ())]
-        tensors += [
-            *getattr(body, "initializer", ()),
-            *(t for s in sparse for t in (s.values, s.indices)),
-        ]
-        tensors += [
-            tensor for attribute in attributes for tensor in (attribute.t, *attribute.tensors)
-        ]
+    tensors, owners = [], [model.graph, *model.functions]
+    for body in owners:
+        tensors += getattr(body, "initializer", ())
+        for sparse in getattr(body, "sparse_initializer", ()):
+            tensors += (sparse.values, sparse.indices)
+        for attribute in (attribute for node in body.node for attribute in node.attribute):
+            kind = attribute.type
+            if kind == _TENSOR:
+                tensors.append(attribute.t)
+            elif kind not in _PLAIN:
+                tensors += (attribute.t, *attribute.tensors)
+                owners += (attribute.g, *attribute.graphs)
     return [tensor for tensor in tensors if tensor.data_location == TensorProto.EXTERNAL]
 
 
