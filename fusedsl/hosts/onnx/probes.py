@@ -1,6 +1,7 @@
 """Changes to a copy of a model, which let verification watch and nudge its values."""
 
 from collections.abc import Collection
+from random import Random
 from typing import Any
 
 from fusedsl.hosts.model import Site
@@ -12,8 +13,8 @@ from fusedsl.ir.graph import Body, Value
 from fusedsl.ir.names import fresh_name
 from fusedsl.ir.numbers import NEXT_AFTER_ONE
 
-_STEPS = (1, 0, 2, 1, 2, 0, 1)
-"""By how many last places successive elements are nudged."""
+_PERIOD = 31
+"""Elements after which the nudges repeat."""
 _ALLOWZERO_SINCE = 14
 
 
@@ -69,10 +70,9 @@ class Probes:
         body, step = value.node.body, NEXT_AFTER_ONE[dtype] - 1
         if body.dialect.opset < _ALLOWZERO_SINCE:
             return self._constant(body, [1 + step], Facts(dtype, ()))
-        table = self._constant(body, [1 + n * step for n in _STEPS], Facts(dtype, (len(_STEPS),)))
-        zero, one, period = (
-            self._constant(body, [n], Facts("int64", ())) for n in (0, 1, len(_STEPS))
-        )
+        steps = [1, *Random(len(self._taken)).choices(range(3), k=_PERIOD - 1)]
+        table = self._constant(body, [1 + n * step for n in steps], Facts(dtype, (_PERIOD,)))
+        zero, one, period = (self._constant(body, [n], Facts("int64", ())) for n in (0, 1, _PERIOD))
         places = self._add(body, "Range", zero, self._add(body, "Size", value.name), one)
         flat = self._add(body, "Gather", table, self._add(body, "Mod", places, period))
         return self._add(body, "Reshape", flat, self._add(body, "Shape", value.name), allowzero=1)

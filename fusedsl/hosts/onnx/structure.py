@@ -39,7 +39,8 @@ def bodies(*roots: Any) -> list[Any]:
 
 
 def external_tensors(model: Any) -> list[Any]:
-    tensors, owners = [], [model.graph, *model.functions]
+    tensors: list[Any] = []
+    owners = [model.graph, *model.functions]
     for body in owners:
         tensors += getattr(body, "initializer", ())
         for sparse in getattr(body, "sparse_initializer", ()):
