@@ -4,10 +4,9 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from fusedsl import files
 from fusedsl.errors import FuseError, did_you_mean
 from fusedsl.hosts.registry import DIALECTS
-from fusedsl.language.cache import remembered
+from fusedsl.language import cache
 from fusedsl.language.loader import BUNDLED, Loader, rule_files
 from fusedsl.language.rules import Rule, RuleSet
 
@@ -52,15 +51,12 @@ def parse_rules(text: str, *, name: str = "<rules>") -> RuleSet:
 
 def read_rules(paths: Sequence[Path]) -> list[Rule]:
     found = [file for path in paths for file in rule_files(path)]
-
-    def load() -> list[Rule]:
-        return Loader(DIALECTS).load_files(found)
-
-    return (
-        list(remembered(found, load))
-        if len(paths) == 1 and files.same_file(paths[0], BUNDLED)
-        else load()
-    )
+    rules: list[Rule] | None = cache.recall(found)
+    if rules is None:
+        loader = Loader(DIALECTS)
+        rules = loader.load_files(found)
+        cache.keep(found, loader.seen, rules)
+    return rules
 
 
 def bundled_rules() -> list[Rule]:

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -6,6 +7,7 @@ from hypothesis import HealthCheck, settings
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # TensorFlow turns oneDNN on for some CPUs only, and it aborts the process on some odd graphs.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parents[1] / ".pytest_cache" / "user")
 pytest.register_assert_rewrite("tests.support")
 
 # FUSEDSL_TEST_SCALE=100 runs the property tests on 100 times as many examples.

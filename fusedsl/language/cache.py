@@ -1,53 +1,90 @@
-"""Keeping what is slow to build beside the package's bytecode, with the same trust and lifetime."""
+"""Keeping what is slow to build in the user's cache folder. Losing it only costs time."""
 
+import hashlib
 import os
 import pickle
 import sys
-import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, NamedTuple
 
-T = TypeVar("T")
+import platformdirs
+
+from fusedsl import files
+from fusedsl.errors import FuseError
+
 PACKAGE = Path(__file__).parent.parent
-FOLDER = Path(__file__).with_name("__pycache__")
+_CODE = ("language", "ir", "hosts", "hosts/tensorflow", "hosts/onnx")
+"""The folders whose files decide what rules are made of a text."""
+_LEAST_BYTES = 10_000
+"""Less text is checked about as quickly as it is looked up."""
+_MOST_ENTRIES = 20
+
+
+class Seen(NamedTuple):
+    """What was found at a path."""
+
+    real_path: str
+    content: bytes | None
+    """None if there was no file."""
 
 
 def path_for(name: str) -> Path | None:
-    """None if the package's folder cannot be written, which only costs time."""
-    path = FOLDER / f"{name}.{sys.implementation.cache_tag}.pickle"
-    with suppress(OSError):
-        FOLDER.mkdir(exist_ok=True)
-    return path if os.path.exists(path) or os.access(FOLDER, os.W_OK) else None
+    """None if there is no folder that is the user's alone. Loading a pickle can run code."""
+    with suppress(OSError, RuntimeError):
+        folder = platformdirs.user_cache_path("fusedsl", appauthor=False)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+        if os.name != "posix" or (status.st_uid == os.getuid() and not status.st_mode & 0o022):
+            return folder / f"{name}.{sys.implementation.cache_tag}.pickle"
+    return None
 
 
-def remembered(sources: Sequence[Path], build: Callable[[], T]) -> T:
-    """What `build` gives, for as long as neither `sources` nor the package have changed."""
-    path = path_for(f"rules-{zlib.crc32(ascii(sources).encode()):08x}")
-    if path is None:
-        return build()
-    stamp = None
-    with suppress(Exception):  # whatever is wrong with a cache, building anew mends it
-        stamp = [*_stamps(), *((str(source), source.read_bytes()) for source in sources)]
-        with path.open("rb") as file:
-            if pickle.load(file) == stamp:
-                value: T = pickle.load(file)
-                return value
-    value = build()
-    temporary = path.with_suffix(f".{os.getpid()}-{id(value)}")
-    with suppress(OSError, RecursionError):
-        try:
-            temporary.write_bytes(pickle.dumps(stamp) + pickle.dumps(value))
-            temporary.replace(path)
-        finally:
-            temporary.unlink(missing_ok=True)
-    return value
+def recall(sources: Sequence[Path]) -> Any:
+    """What was kept for these files, or None if any that had a part in it has changed since."""
+    path = _entry(sources)
+    # Whatever is wrong with an entry, building anew mends it.
+    with suppress(Exception), open(path or "", "rb") as file:
+        code, seen = pickle.load(file)
+        if code == _code_digest() and all(_still_holds(*each) for each in seen.items()):
+            return pickle.load(file)
+    return None
 
 
-def _stamps() -> Iterable[tuple[str, int, int]]:
-    for folder in ("language", "ir", "hosts", "hosts/tensorflow", "hosts/onnx"):
-        entries = sorted(os.scandir(PACKAGE / folder), key=lambda entry: entry.name)
-        yield from (
-            (e.name, e.stat().st_size, e.stat().st_mtime_ns) for e in entries if e.is_file()
-        )
+def keep(sources: Sequence[Path], seen: Mapping[Path, Seen], value: Any) -> None:
+    """`seen` has every path that was looked at in building `value`."""
+    if sum(len(each.content or b"") for each in seen.values()) < _LEAST_BYTES:
+        return
+    if (path := _entry(sources)) is None:
+        return
+    with suppress(OSError, FuseError, RecursionError, pickle.PicklingError):
+        with files.staged(path) as temporary:
+            temporary.write_bytes(pickle.dumps((_code_digest(), seen)) + pickle.dumps(value))
+        entries = sorted(path.parent.glob("rules-*"), key=os.path.getmtime)
+        for old in entries[:-_MOST_ENTRIES]:
+            old.unlink()
+
+
+def _entry(sources: Sequence[Path]) -> Path | None:
+    """Rules hold their files' names as the user wrote them, and whether those are bundled."""
+    key = ascii([PACKAGE, *((source, os.path.abspath(source)) for source in sources)])
+    return path_for(f"rules-{hashlib.sha256(key.encode()).hexdigest()[:16]}")
+
+
+def _still_holds(path: Path, seen: Seen) -> bool:
+    """A pipe is no file here, and so is not emptied by looking."""
+    if seen.content is None or not os.path.isfile(path):
+        return seen.content is None and not os.path.isfile(path)
+    is_alike = os.path.realpath(path) == seen.real_path and path.stat().st_size == len(seen.content)
+    return is_alike and path.read_bytes() == seen.content
+
+
+@cache
+def _code_digest() -> bytes:
+    digest = hashlib.sha256()
+    for folder in _CODE:
+        for entry in sorted(os.scandir(PACKAGE / folder), key=lambda entry: entry.name):
+            digest.update(Path(entry).read_bytes() if entry.is_file() else b"")
+    return digest.digest()

@@ -9,7 +9,7 @@ from fusedsl import files
 from fusedsl.errors import FuseError
 from fusedsl.ir.dialect import Dialect
 from fusedsl.language import limits
-from fusedsl.language.cache import PACKAGE
+from fusedsl.language.cache import PACKAGE, Seen
 from fusedsl.language.names import Module, defined_twice, suggestion
 from fusedsl.language.rules import Rule
 from fusedsl.language.source import Diagnostic, RuleError, Source
@@ -43,8 +43,11 @@ class Loader:
         self._dialects = dialects
         self._errors: list[Diagnostic] = []
         self._loaded: dict[str, tuple[Module, list[Rule]] | None] = {}
+        self._contents: dict[str, bytes] = {}
         self._bundled: set[Module] = set()
         self._open: dict[str, str] = {}
+        self.seen: dict[Path, Seen] = {}
+        """Every path that it has looked at."""
 
     def load_files(self, paths: Iterable[Path]) -> list[Rule]:
         loaded = (self._file(path) for path in paths)
@@ -80,12 +83,14 @@ class Loader:
     def _file(self, path: Path) -> tuple[Module, list[Rule]] | None:
         key = os.path.realpath(path)
         if key not in self._loaded:
-            text = files.decode(files.open_input(path, limits.FILE_BYTES, _TOO_LARGE).read())
+            self._contents[key] = files.open_input(path, limits.FILE_BYTES, _TOO_LARGE).read()
+            text = files.decode(self._contents[key])
             self._open[key] = str(path)
             self._loaded[key] = self._text(text, str(path), path.parent)
             del self._open[key]
             if (loaded := self._loaded[key]) and _is_in_library(key):
                 self._bundled.add(loaded[0])
+        self.seen[path] = Seen(key, self._contents[key])
         return self._loaded[key]
 
     def _text(self, text: str, name: str, folder: Path) -> tuple[Module, list[Rule]] | None:
@@ -115,6 +120,8 @@ class Loader:
 
         beside, bundled = folder / written.value, BUNDLED / written.value
         path = next((path for path in (beside, bundled) if os.path.isfile(path)), None)
+        if path != beside:
+            self.seen[beside] = Seen("", None)
         if path is None:
             known = [file.relative_to(BUNDLED).as_posix() for file in rule_files(BUNDLED)]
             help = suggestion(written.value, [*known, *(f.name for f in folder.glob("*.fuse"))])
@@ -128,6 +135,7 @@ class Loader:
             return refuse(f"imports are nested more than {limits.IMPORT_DEPTH} deep")
         direct = Path(os.path.normpath(path))  # reads better, unless a link makes it another file
         loaded = self._file(direct if os.path.realpath(direct) == key else path)
+        self.seen[path] = Seen(key, self._contents[key])
         if loaded is None:
             return False
         theirs, ours = loaded[0].dialect.name, into.dialect.name

@@ -85,9 +85,10 @@ class Finder:
     def find(self) -> Iterator[Match | Refusal]:
         """Matches, and refusals where the wiring matches but a guard does not hold."""
         seen = set()
-        anchors, memo = self._all_anchors(), Memo(self._best_by_itself)
-        for done, anchor in enumerate(anchors):
-            found = memo.replay((self._snapshot, anchor), len(anchors) - done)
+        anchors = self._all_anchors()
+        memo = Memo(self._best_by_itself, len(anchors))
+        for anchor in anchors:
+            found = memo.replay(self._snapshot, anchor)
             if found is MISS:
                 found = self.best(anchor)
             if found and self._is_dead(anchor, found):

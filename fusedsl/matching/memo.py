@@ -11,31 +11,34 @@ from fusedsl.language.rules import Rule
 from fusedsl.language.terms import Term
 from fusedsl.matching.tracing import MISS, Untraceable, trace
 
-LEAST_SEARCHES = 100
-"""Tracing costs as much as some 25 searches, so it takes this many still to come."""
-_FIRST_TRACES, _MOST_TRACES = 6, 24
-_HITS_PER_TRACE = 25
-"""Further traces must be earned, so that a graph without repeats loses little."""
+LEAST_SEARCHES = 20
+"""A trace costs about as much as this many searches, so at least as many must be left."""
+_MOST_TRACES = 24
+_SEARCHES_PER_TRACE, _HITS_PER_TRACE = 80, 15
+"""What pays for one more trace. A graph without repeats thus loses little."""
+_MOST_UNEARNED = 8
 _CONSTANT_TYPES = (Dialect, OpSchema, Polynomial, Rule, Term, Vertex)
 
 
 class Memo:
-    def __init__(self, search: Callable[..., Any]) -> None:
-        """`search` may learn of the graph only through its arguments."""
-        self._search = search
+    def __init__(self, search: Callable[..., Any], count: int) -> None:
+        """For `count` calls of `search`, which may learn of the graph only through its arguments."""
+        self._search, self._left = search, count
+        self._unearned = min(count // _SEARCHES_PER_TRACE, _MOST_UNEARNED)
         self._traces: list[Callable[..., Any]] = []
         """The latest to hit comes first."""
         self._attempts = self._hits = 0
 
-    def replay(self, arguments: tuple[Any, ...], searches_left: int) -> Any:
+    def replay(self, *arguments: Any) -> Any:
         """What `search` would give, or MISS."""
+        self._left -= 1
         for place, each in enumerate(self._traces):
             if (result := each(*arguments)) is not MISS:
                 self._traces.insert(0, self._traces.pop(place))
                 self._hits += 1
                 return result
-        allowed = _FIRST_TRACES + self._hits // _HITS_PER_TRACE
-        if searches_left < LEAST_SEARCHES or self._attempts >= allowed:
+        allowed = self._unearned + self._hits // _HITS_PER_TRACE
+        if self._left < LEAST_SEARCHES or self._attempts >= allowed:
             return MISS
         self._attempts += 1
         try:
