@@ -14,7 +14,7 @@ from fusedsl.hosts import registry
 from fusedsl.ir.knowledge import Permuted, Reshaped
 from fusedsl.ir.sizes import Symbol, symbols
 from tests.support.data import SCALE, body_of
-from tests.support.onnx_models import model
+from tests.support.onnx_models import model, run
 from tests.support.tracing import TRACERS
 
 SEEDS = 60 * SCALE
@@ -174,6 +174,33 @@ def test_a_layout_and_its_fewest_moves_do_what_the_chain_does(tracer):
 
 def sizes_in(body, ports):
     return [str(size) for size in body_of(model(body, ports)).results[0].sizes]
+
+
+@pytest.mark.parametrize(
+    ("body", "shapes"),
+    [
+        ("y = Conv<pads = [1, 0, 2, 1], strides = [2, 1]>(a, b)", "2,3,7,6 4,3,3,2"),
+        ("y = Conv<dilations = [2], group = 3>(a, b)", "1,3,9 6,1,3"),
+        ('y = Conv<auto_pad = "SAME_UPPER", strides = [2]>(a, b)', "1,3,9 6,3,3"),
+        ("z, y = MaxPool<kernel_shape = [2, 3], strides = [2, 2]>(a)", "1,2,5,8"),
+        ("y = AveragePool<kernel_shape = [3], pads = [1, 2]>(a)", "1,2,5"),
+        ("y = GlobalMaxPool(a)", "2,3,4,5"),
+        ("y = Gemm<transA = 1>(a, b)", "2,3 2,4"),
+        ("y = Gemm<transB = 1>(a, b)", "2,3 4,3"),
+        ("z, y = LayerNormalization<axis = -2>(a, b)", "2,3,4 3,4"),
+        ("y = BatchNormalization(a, b, b, b, b)", "2,3,4 3"),
+        (
+            "i = Constant<value = int64[2, 1, 1] {0, 1}>() y = GatherND<batch_dims = 1>(a, i)",
+            "2,3,4",
+        ),
+    ],
+)
+def test_the_sizes_of_onnx_layers_are_those_of_a_real_run(body, shapes):
+    ports = ", ".join(
+        f"float[{each}] {name}" for name, each in zip("ab", shapes.split(), strict=False)
+    )
+    proto = model(body, f"({ports}) => ({'int64' if 'z, y = Max' in body else 'float'}[] y)")
+    assert body_of(proto).results[0].sizes == run(proto)["y"].shape
 
 
 def test_it_goes_on_after_an_unknown_op():

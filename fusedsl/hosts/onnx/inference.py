@@ -15,7 +15,7 @@ from fusedsl.hosts.weights import Weights
 from fusedsl.ir.facts import UNKNOWN, Facts, agree, is_static
 from fusedsl.ir.graph import Body, BuiltNode, Node, Value
 from fusedsl.ir.knowledge import Sizes
-from fusedsl.ir.sizes import Size
+from fusedsl.ir.sizes import Size, Symbol
 
 _NO_NAMES = {"none", "unk", "unknown", "dynamic", "dyn", "any", "null", "dynamicdimension"}
 """What tools write for a size that they know nothing about."""
@@ -60,11 +60,23 @@ class OnnxInference(OpsetInference):
         self._nodes = {body: list(body.nodes.values()) for body in protos}
         main, infos = next(iter(protos)), {info.name: info for info in model.graph.input}
         self._inputs = {value: infos[value.name] for value in main.parameters}
+        self._has_inner_notes = any(proto.value_info for proto in protos.values()) or any(
+            body.owner or any(value.readers for value in body.results) for body in protos
+        )
         self._named: dict[str, Size] = {}
         for value, info in self._inputs.items():
             for axis, dim in enumerate(info.type.tensor_type.shape.dim):
                 if _is_a_name(dim.dim_param) and dim.dim_param not in self._named:
                     self._named[dim.dim_param] = self.symbol(value, axis, dim.dim_param)
+
+    def thorough_sizes(self, value: Value) -> Sizes | None:
+        """Only a note could put a number to an input's open axis, so mostly ONNX need not be asked."""
+        sizes = self.known(value).shape
+        if sizes is None or value.is_output or self._has_inner_notes:
+            return super().thorough_sizes(value)
+        atoms = (size.atom for size in sizes if type(size) is not int)
+        is_settled = all(isinstance(atom, Symbol) and atom.tensor in self._inputs for atom in atoms)
+        return sizes if is_settled else super().thorough_sizes(value)
 
     def given_shape(self, value: Value) -> Sizes | None:
         info = self._inputs.get(value)

@@ -42,8 +42,9 @@ TABLE = Table()
 # Element by element
 
 TABLE.of(
-    "Clip CumSum Erf HardSigmoid IsInf IsNaN LeakyRelu LogSoftmax Relu Round Sigmoid Sign"
-    " Softmax Softplus Trilu"
+    "Clip CumSum Elu Erf Gelu GroupNormalization HardSigmoid HardSwish InstanceNormalization IsInf"
+    " IsNaN LeakyRelu LogSoftmax LRN Mish Relu RMSNormalization RotaryEmbedding Round ScatterND Selu"
+    " Sigmoid Sign Softmax Softplus Swish Trilu"
 )(transfer.same_shape)
 TABLE.add_elementwise(
     {
@@ -240,6 +241,12 @@ def _gather(call: Call) -> Known:
     return transfer.gathered(call.inputs[0], call.inputs[1], call.attribute("axis"))
 
 
+@TABLE.of("GatherND")
+def _gather_nd(call: Call) -> Known:
+    source, (*outer, depth) = map(shape_of, call.inputs)
+    return Known((*outer, *source[(call.attribute("batch_dims") or 0) + depth :]))
+
+
 @TABLE.of("Pad")
 def _pad(call: Call) -> Known:
     shape, amounts = shape_of(call.inputs[0]), _setting(call, "pads", 1) or ()
@@ -271,6 +278,50 @@ def _matmul(call: Call) -> Known:
     a, b = map(shape_of, call.inputs)
     shape = (*(broadcast(a[:-2], b[:-2]) or ()), *a[-2:-1], *(b[-1:] if b[1:] else ()))
     return Known(shape, None, Multiplied())
+
+
+@TABLE.of("Gemm")
+def _gemm(call: Call) -> Known:
+    a, b = map(shape_of, call.inputs[:2])
+    return Known((a[1 if call.attribute("transA") else 0], b[0 if call.attribute("transB") else 1]))
+
+
+@TABLE.of("LayerNormalization")
+def _layer_norm(call: Call) -> list[Known]:
+    shape = shape_of(call.inputs[0])
+    kept = shape[: call.attribute("axis")]
+    statistic = Known(kept + (1,) * (len(shape) - len(kept)))
+    return [Known(shape), statistic, statistic][: call.node.result_count]
+
+
+@TABLE.of("BatchNormalization")
+def _batch_norm(call: Call) -> Known | list[Known]:
+    return transfer.same_shape(call) if call.node.result_count == 1 else by_the_standard(call)
+
+
+@TABLE.of("GlobalAveragePool GlobalMaxPool")
+def _global_pool(call: Call) -> Known:
+    shape = shape_of(call.inputs[0])
+    return Known(shape[:2] + (1,) * len(shape[2:]))
+
+
+@TABLE.of("AveragePool Conv MaxPool")
+def _window(call: Call) -> list[Known]:
+    """Runtimes differ on a window that does not fit, so a length follows only from a number."""
+    if call.attribute("ceil_mode") or call.attribute("auto_pad") != "NOTSET":
+        return by_the_standard(call)
+    batch, channels, *space = shape_of(call.inputs[0])
+    window = call.attribute("kernel_shape")
+    if call.node.op == "Conv":
+        channels, _, *own = shape_of(call.inputs[1])
+        window = window or own
+    ones, pads = [1] * len(space), call.attribute("pads") or [0] * 2 * len(space)
+    strides, dilations = call.attribute("strides") or ones, call.attribute("dilations") or ones
+    lengths = []
+    for axis, (size, width) in enumerate(zip(space, window, strict=True)):
+        spare = size + sum(pads[axis :: len(space)]) - (width - 1) * dilations[axis] - 1
+        lengths.append(spare // strides[axis] + 1 if type(spare) is int and spare >= 0 else None)
+    return [Known((batch, channels, *lengths))] * call.node.result_count
 
 
 @TABLE.of("TopK")
