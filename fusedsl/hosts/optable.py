@@ -48,6 +48,7 @@ def encode(schema: OpSchema) -> dict[str, Any]:
         "pure": schema.pure,
         "commutative": schema.commutative,
         "since": schema.since,
+        "keeps_shape": schema.keeps_shape,
     }
     return {key: value for key, value in row.items() if value}
 
@@ -66,6 +67,7 @@ def _decode(op: str, row: dict[str, Any]) -> OpSchema:
         pure=row.get("pure", False),
         commutative=row.get("commutative", False),
         since=row.get("since", 0),
+        keeps_shape=row.get("keeps_shape", False),
     )
 
 

@@ -22,7 +22,7 @@ def is_static(shape: Shape | None) -> bool:
 
 def element_count(shape: Shape | None) -> int:
     """0 if a size is unknown, and 1 if the rank is."""
-    return math.prod(size or 0 for size in shape or ())
+    return math.prod([size or 0 for size in shape]) if shape else 1
 
 
 def agree(first: Facts, second: Facts) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 
@@ -53,6 +53,11 @@ def is_private(attribute_name: str) -> bool:
     return attribute_name.startswith("_")
 
 
+@lru_cache(maxsize=1024)
+def _with_dtype(port: Port, dtype: str) -> Port:
+    return port._replace(dtype=dtype)
+
+
 @dataclass(frozen=True, eq=False)
 class OpSchema:
     name: str
@@ -69,6 +74,8 @@ class OpSchema:
     """Whether a rule file declares it, rather than the dialect."""
     domain: str = ""
     since: int = 0
+    keeps_shape: bool = False
+    """Whether the format's own inference gives its first result the shape of its first operand."""
 
     @cached_property
     def key(self) -> str:
@@ -88,6 +95,10 @@ class OpSchema:
         """Whether it gives a list whose length no attribute tells."""
         return any(port.many and not port.count_attribute for port in self.outputs)
 
+    @cached_property
+    def _operand_lists(self) -> int:
+        return sum(port.many for port in self.inputs)
+
     def operand_range(self) -> tuple[int, int | None]:
         """The fewest and the most operands; None if there is no most."""
         needed = [i for i, port in enumerate(self.inputs) if not port.optional]
@@ -100,7 +111,7 @@ class OpSchema:
 
     def operand_ports(self, count: int) -> Sequence[Port]:
         """The port of each of `count` operands. Several lists share the operands equally."""
-        lists = sum(port.many for port in self.inputs)
+        lists = self._operand_lists
         if not lists:
             return self.inputs[:count]
         each = (count - len(self.inputs) + lists) // lists
@@ -119,7 +130,7 @@ class OpSchema:
             count = self.value_of(port.count_attribute, attributes) if port.many else 1
             if not isinstance(count, int) or count > 1_000_000:
                 return None
-            ports += [port._replace(dtype=dtype if isinstance(dtype, str) else "")] * count
+            ports += [_with_dtype(port, dtype if isinstance(dtype, str) else "")] * count
         return ports
 
     def value_of(self, name: str, attributes: Mapping[str, Any]) -> Any:

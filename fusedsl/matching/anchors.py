@@ -135,6 +135,20 @@ class Anchors:
             self._climbs[ops] = _Climb((), list, {ops: len(values)}, values)
         return self._climbs[ops]
 
+    def _at_nodes_like(self, vertex: OpVertex) -> _Climb:
+        """Those of its ops, and for an op that has no other spelling, with as many operands."""
+        everywhere = self._at_ops(vertex.host_ops)
+        if type(vertex) is not OpVertex or vertex.term.operator or vertex.may_be_virtual:
+            return everywhere
+        key = vertex.host_ops, vertex.given
+        if key not in self._climbs:
+            values = [value for value in _values(everywhere) if vertex.has_operands(value.node)]
+            is_fewer = len(values) < everywhere.cost
+            self._climbs[key] = (
+                _Climb((), list, {key: len(values)}, values) if is_fewer else everywhere
+            )
+        return self._climbs[key]
+
     def _at_loop_results(self, op: str, index: Value | None) -> _Climb:
         """Of the loop that has this index, or of all. Nothing outside a loop leads into its view."""
         if (op, index) not in self._climbs:
@@ -161,7 +175,8 @@ class Anchors:
 
     def _to_op(self, vertex: OpVertex, below: Sequence[_Climb], is_mixed: bool = False) -> _Climb:
         term, ops = vertex.term, vertex.host_ops
-        direct, best = self._at_ops(ops), min(below, key=lambda c: c.cost, default=None)
+        direct = self._at_nodes_like(vertex)
+        best = min(below, key=lambda c: c.cost, default=None)
         # Of equally rare starts the deeper is better, as each step up weeds out more.
         if best is None or direct.cost < best.cost:
             return direct
@@ -211,15 +226,18 @@ def _readers(values: list[Value], ops: tuple[str, ...], most: int, noops: NoOps)
         found = []
         for value in values:
             for reader in value.readers:
-                result = reader.result
-                if reader.op in ops and result not in reached:
+                result, op = reader.result, reader.op
+                if op in ops and result not in reached:
                     reached[result] = None
                     found.append(result)
-                if result not in passed and (result.source is not result or noops.may_pass(reader)):
+                is_passed = result.source is not result or (
+                    op in noops.ops and noops.may_pass(reader)
+                )
+                if is_passed and result not in passed:
                     passed.add(result)
                     values.append(result)
-            if value.node.schema.role is Role.ENTER:
-                values += (n.result for n in value.node.control_readers or () if n.is_constant)
+            if value.node.control_readers and value.node.schema.role is Role.ENTER:
+                values += (n.result for n in value.node.control_readers if n.is_constant)
         values = found
     return list(reached)
 

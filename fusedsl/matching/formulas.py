@@ -40,6 +40,7 @@ PLACES = {
     "in_loop": Place(is_in_loop, "in a loop"),
     "only_measured": Place(is_only_measured, "only read for its shape"),
 }
+_PLAIN_FACTS = {"shape", "rank", "dtype", *PLACES}
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,7 +143,7 @@ class Bindings:
 
     def _formula(self, term: Formula, memo: dict[Term, Any]) -> Any:
         name = term.operator
-        if name in ("shape", "rank", "dtype", *PLACES):
+        if name in _PLAIN_FACTS:
             return self._fact(name, term.parts[0], thorough=memo is self._thorough)
         if name == "period":
             return self._period(term, memo)
@@ -162,7 +163,8 @@ class Bindings:
             right = left if left is settles else self._value(term.parts[1], memo)
             return right if right is settles or type(left) is not Unknown else left
         values = [self._value(part, memo) for part in term.parts]
-        unknown = next((value for value in values if type(value) is Unknown), None)
+        kinds = [*map(type, values)]
+        unknown = values[kinds.index(Unknown)] if Unknown in kinds else None
         try:
             if unknown is None or name == "list":
                 return _apply(name, values)

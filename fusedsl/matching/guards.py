@@ -1,6 +1,7 @@
 """Whether a match's guards hold, and if not, why."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from fusedsl.ir.graph import Node
@@ -39,7 +40,7 @@ class FailedGuard(NamedTuple):
 
 def failed_guard(match: Match) -> FailedGuard | None:
     """Also binds the match's sizes."""
-    guards = _conjuncts([*match.conditions, *match.rule.guards])
+    guards = _conjuncts((*match.conditions, *match.rule.guards))
     declarations = [guard for guard in guards if type(guard) is Declared]
     tests = [guard for guard in guards if type(guard) is not Declared]
     if obstacle := unmet_declaration(match, declarations):
@@ -64,7 +65,8 @@ def _is_conjunction(term: Term) -> bool:
     return type(term) is Formula and term.operator == "and"
 
 
-def _conjuncts(guards: Iterable[Term]) -> list[Term]:
+@lru_cache(maxsize=1024)
+def _conjuncts(guards: tuple[Term, ...]) -> list[Term]:
     terms = postorder(guards, lambda term: term.parts if _is_conjunction(term) else ())
     return [term for term in terms if not _is_conjunction(term)]
 

@@ -49,7 +49,7 @@ class Leeway:
     """Where the output is a longer sum: the virtual sum of the rule's own terms, and the others."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Match:
     rule: Rule
     snapshot: Snapshot
@@ -69,6 +69,7 @@ class Match:
     leeway: Leeway
     loops: Sequence[HeldLoop] = ()
     """Those that it takes whole. Their real nodes are among its `operations`."""
+    _extent: Hashable = field(default=None, init=False)
 
     @property
     def scope(self) -> str | None:
@@ -81,14 +82,11 @@ class Match:
     @property
     def extent(self) -> Hashable:
         """Equal for two matches that would replace, remove and share the same nodes."""
-        shared = tuple(map(self.bindings.tensor, self.rule.shared))
-        return (
-            self.rule,
-            frozenset(self.operations),
-            tuple(self.outputs.values()),
-            shared,
-            *self.loops,
-        )
+        if self._extent is None:
+            nodes, outputs = frozenset(self.operations), tuple(self.outputs.values())
+            shared = tuple(map(self.bindings.tensor, self.rule.shared))
+            self._extent = (self.rule, nodes, outputs, shared, *self.loops)
+        return self._extent
 
     def refusal(self, obstacle: Obstacle) -> Refusal:
         if obstacle.code in GUARD_CODES:

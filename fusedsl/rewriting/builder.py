@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any, cast
 
 from fusedsl.ir.facts import Facts
@@ -42,6 +42,7 @@ INSIDE = "fused_body/"
 and the result must not be the name of another node."""
 _LARGEST_FULL = 1 << 16
 """Elements. A larger uniform tensor is made when the model runs."""
+_BUILT = (Operation, Output, Rearranged, Subscripted, Folded)
 PARAMETER = OpSchema("_Parameter")
 
 
@@ -192,7 +193,7 @@ class Builder:
         return self._tensors.get(term) if term.type == TENSOR else None
 
     def _chosen(self, term: Term) -> Term:
-        while isinstance(term, Conditional | Reference):
+        while isinstance(term, (Conditional, Reference)):
             taken = isinstance(term, Reference) or self._value(term.parts[1])
             term = term.parts[0 if taken else 2]
         return term
@@ -242,7 +243,7 @@ class Builder:
         return value
 
     def _needs(self, term: Term, later: list[Term]) -> list[Term]:
-        if not isinstance(term, Operation | Output | Rearranged | Subscripted | Folded):
+        if not isinstance(term, _BUILT):
             return []
         parts = [self._chosen(part) for part in term.parts]
         back_edges = [part for part in parts if self._is_back_edge(part)]
@@ -250,8 +251,8 @@ class Builder:
         # What a formula asks the facts of must be there first.
         formulas = [part for part in parts if part.type != TENSOR]
         formulas += inner_terms(term)[len(parts) :]
-        asked = postorder(formulas, lambda t: () if t.type == TENSOR or is_test(t) else t.parts)
-        subjects = [self._chosen(t) for t in asked if t.type == TENSOR and t not in self._tensors]
+        asked = (tensor for formula in formulas for tensor in _subjects(formula))
+        subjects = [self._chosen(tensor) for tensor in asked if tensor not in self._tensors]
         needed = [part for part in parts if part not in back_edges] + subjects
         return [each for each in needed if each not in self._tensors]
 
@@ -412,6 +413,13 @@ class Builder:
             for value, (dtype, shape) in zip(node.outputs, facts, strict=True):
                 value.stated = Facts(value.stated.dtype or dtype, shape)
         return node.output(port)
+
+
+@lru_cache(maxsize=4096)
+def _subjects(formula: Term) -> Sequence[Term]:
+    """The tensors whose facts it needs."""
+    terms = postorder([formula], lambda t: () if t.type == TENSOR or is_test(t) else t.parts)
+    return [term for term in terms if term.type == TENSOR]
 
 
 def needed_nodes(nodes: Sequence[BuiltNode], results: Sequence[Value]) -> list[BuiltNode]:

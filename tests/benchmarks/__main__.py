@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
+HEAVY_BLOCKS = 27
 PEERS = ("onnxscript", "tf2onnx", "networkx")
 PAIRS = """
 op Pair(x) -> p, q
@@ -73,40 +74,60 @@ def heading(*titles):
     row(*["---"] * len(titles))
 
 
-def chains(folder, sizes):
-    heading("Nodes", "Tool", "Process, s", "Process, MiB", "Fusing, s", "Fusing, added MiB")
-    for size in sizes:
-        blocks, repeats = size // 34, 3 if size < 100_000 else 2 if size == 100_000 else 1
-        jobs = [
-            ("fusedsl", "pb"),
-            ("fusedsl", "onnx"),
-            *((p, "onnx") for p in PEERS if size <= 100_000),
-        ]
-        for tool, suffix in jobs:
-            model, runs = (
-                folder / f"chain{size}.{suffix}",
-                repeats if tool in ("fusedsl", "onnxscript") else 1,
-            )
-            whole = measure(
-                HERE / "tools.py",
-                tool,
-                model,
-                folder / "out.onnx",
-                repeats=1 if tool == "fusedsl" else runs,
-            )
+def side_by_side(folder, title, stem, blocks, tools):
+    """The tools take turns, so that a busy spell of the machine hits them alike."""
+    repeats = 5 if blocks < 1000 else 2 if blocks < 10_000 else 1
+    costs = {job: [] for job in tools}
+    for turn in range(repeats):
+        for tool, suffix in tools:
+            if turn and tool in ("tf2onnx", "networkx", "without_memo"):
+                continue
+            model = folder / f"{stem}.{suffix}"
+            whole = measure(HERE / "tools.py", tool, model, folder / "out.onnx", repeats=1)
             inner = json.loads(whole.output.splitlines()[-1])
             assert inner["fused"] == [blocks, blocks], (tool, inner)
             if tool == "fusedsl":
-                whole = apply(folder, model, fusions=2 * blocks, repeats=runs)
-            name = f"{tool}, .{suffix}" if tool == "fusedsl" else tool
-            row(
-                f"{size:,}",
-                name,
-                whole.seconds,
-                round(whole.megabytes),
-                inner["seconds"],
-                round(inner["megabytes"]),
-            )
+                whole = apply(folder, model, fusions=2 * blocks, repeats=1)
+            costs[tool, suffix].append((whole.seconds, inner["work"], round(whole.megabytes)))
+    best = {job: [*map(min, zip(*runs, strict=True))] for job, runs in costs.items()}
+    peer = best.get(("onnxscript", "onnx"))
+    for (tool, suffix), (whole, work, megabytes) in best.items():
+        name = {"fusedsl": f"fusedsl, .{suffix}", "without_memo": "the same, no memo"}.get(
+            tool, tool
+        )
+        speeds = [f"{peer[0] / whole:.1f}", f"{peer[1] / work:.1f}"] if peer else ["", ""]
+        row(title, name, whole, speeds[0], work, speeds[1], megabytes)
+
+
+def chains(folder, sizes):
+    heading("Model", "Tool", "Process, s", "Speed", "Without start-up, s", "Speed", "Peak, MiB")
+    ours = [("fusedsl", "pb"), ("fusedsl", "onnx")]
+    size = (folder / "heavy.onnx").stat().st_size >> 20
+    side_by_side(folder, f"{size} MiB", "heavy", HEAVY_BLOCKS, [*ours, ("onnxscript", "onnx")])
+    for size in sizes:
+        tools = [(tool, suffix) for _, suffix in ours for tool in ("fusedsl", "without_memo")]
+        tools += [(peer, "onnx") for peer in PEERS]
+        title = f"{size:,} nodes"
+        side_by_side(folder, title, f"chain{size}", size // 34, tools if size <= 100_000 else ours)
+
+
+def exports(folder, further):
+    heading("Export", "Options", "Nodes", "Fusions", "Process, s", "Peak, MiB")
+    models = ROOT / "tests" / "models"
+    jobs = [
+        (models / "zoo/bert_tf1_15.pb", []),
+        (models / "zoo/faster_rcnn_tf1_15.pb", [ROOT / "patterns"]),
+        (models / "passes/od_nms_90class.pb", [ROOT / "patterns"]),
+        (models / "zoo/bert_torch_opset13.onnx", ["--opset", "23"]),
+        (models / "transformers/llama_past_script_eager.onnx", ["--opset", "23"]),
+        *((path, ["--opset", "23"] if path.suffix == ".onnx" else []) for path in further),
+    ]
+    for model, words in jobs:
+        cost = measure("-m", "fusedsl", "apply", *words, model, "--json", "-o", folder / "out")
+        report = json.loads(cost.output)
+        options = " ".join(getattr(word, "name", word) for word in words)
+        counts = f"{report['nodes_before']:,}", len(report["fusions"])
+        row(model.name, options and f"`{options}`", *counts, cost.seconds, round(cost.megabytes))
 
 
 def idle_rules(folder):
@@ -129,7 +150,6 @@ def others(folder):
     (folder / "scoped.fuse").write_text(PAIRS.replace("SCOPE", 'scope "unit"\ncount Exp == 1'))
     imports = measure("-c", "import lark, networkx, google.protobuf.descriptor_pb2", repeats=9)
     row("Importing lark, networkx and protobuf", imports.seconds, round(imports.megabytes))
-    size = (folder / "weights.pb").stat().st_size >> 20
     jobs = [
         ("The example, `--enable ScopeRpnProposalsPass`", [example, *rpn], 1, 9),
         ("The example, whole library", [library, example], 2, 9),
@@ -143,7 +163,6 @@ def others(folder):
             5882,
             2,
         ),
-        (f"The chain with {size} MiB of weights", [folder / "weights.pb"], 60, 1),
     ]
     for n in (500, 5000):
         jobs += [
@@ -175,13 +194,14 @@ def others(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--largest", type=int, default=1_000_000, choices=[100_000, 1_000_000])
-    sizes = [
-        size for size in (1000, 10_000, 100_000, 1_000_000) if size <= parser.parse_args().largest
-    ]
+    parser.add_argument("models", nargs="*", type=Path, help="further exports to time")
+    options = parser.parse_args()
+    sizes = [size for size in (1000, 100_000, 1_000_000) if size <= options.largest]
     with tempfile.TemporaryDirectory() as name:
         # In a process of its own, since a child starts with its parent's peak memory.
         subprocess.run([sys.executable, HERE / "workloads.py", name, *map(str, sizes)], check=True)
         chains(Path(name), sizes)
+        exports(Path(name), options.models)
         others(Path(name))
 
 

@@ -1,27 +1,20 @@
 """Each tool's job on the chain of blocks: `python tools.py TOOL MODEL OUT`.
 
-It prints how many GELUs and layer norms the tool fused, and what the fusing alone cost.
+It prints how many GELUs and layer norms the tool fused, and how long it took to start.
 """
 
 import json
-import resource
 import sys
 import time
 from collections import Counter
-from contextlib import contextmanager
 from pathlib import Path
 
 REPORT = {}
 
 
-@contextmanager
-def fusing():
-    def peak():
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-    seconds, megabytes = time.process_time(), peak()
-    yield
-    REPORT.update(seconds=time.process_time() - seconds, megabytes=peak() - megabytes)
+def started():
+    """Called once a tool has made its imports and has its rules."""
+    REPORT["start_up"] = time.process_time()
 
 
 def fusedsl(source, target):
@@ -33,11 +26,19 @@ def fusedsl(source, target):
     from fusedsl.hosts.registry import read_model
 
     gc.disable()
-    rules, model = load_rules(), read_model(source)
-    with fusing():
-        fusions = fuse(rules, model, Options()).fusions
+    rules = load_rules()
+    started()
+    model = read_model(source)
+    run = fuse(rules, model, Options())
     model.save(target)
-    return [fusion.op for fusion in fusions]
+    return [fusion.op for fusion in run.fusions]
+
+
+def without_memo(source, target):
+    from fusedsl.matching import memo
+
+    memo.LEAST_SEARCHES = float("inf")
+    return fusedsl(source, target)
 
 
 def onnxscript(source, target):
@@ -62,9 +63,9 @@ def onnxscript(source, target):
             ),
         ]
     )
+    started()
     model = ir.load(source)
-    with fusing():
-        rules.apply_to_model(model)
+    rules.apply_to_model(model)
     ir.save(model, target)
     return [node.op_type for node in model.graph]
 
@@ -80,12 +81,10 @@ def tf2onnx(source, target):
             return OpTypePattern("*" if expression.islower() else "Const|Constant")
         return OpTypePattern(expression[0], inputs=[tree(part) for part in expression[1:]])
 
+    started()
     graph = GraphUtil.create_graph_from_onnx_model(onnx.load(source))
-    with fusing():
-        nodes = graph.get_nodes()
-        return [
-            op for op, tree_ in TREES.items() for _ in GraphMatcher(tree(tree_)).match_ops(nodes)
-        ]
+    nodes = graph.get_nodes()
+    return [op for op, each in TREES.items() for _ in GraphMatcher(tree(each)).match_ops(nodes)]
 
 
 def networkx(source, target):
@@ -93,23 +92,21 @@ def networkx(source, target):
     import networkx as nx
     import onnx
 
+    started()
     model, found = onnx.load(source), []
-    with fusing():
-        host = nx.DiGraph()
-        for node in model.graph.node:
-            host.add_node(node.output[0], op=node.op_type)
-            host.add_edges_from((value, node.output[0]) for value in node.input)
-        for op, root in TREES.items():
-            pattern, stack = nx.DiGraph(), [root]
-            for expression in stack:
-                pattern.add_node(expression, op=expression[0])
-                parts = [part for part in expression[1:] if not isinstance(part, str)]
-                pattern.add_edges_from((part, expression) for part in parts)
-                stack += parts
-            matcher = nx.isomorphism.DiGraphMatcher(
-                host, pattern, lambda a, b: a.get("op") == b["op"]
-            )
-            found += [op for _ in matcher.subgraph_monomorphisms_iter()]
+    host = nx.DiGraph()
+    for node in model.graph.node:
+        host.add_node(node.output[0], op=node.op_type)
+        host.add_edges_from((value, node.output[0]) for value in node.input)
+    for op, root in TREES.items():
+        pattern, stack = nx.DiGraph(), [root]
+        for expression in stack:
+            pattern.add_node(expression, op=expression[0])
+            parts = [part for part in expression[1:] if not isinstance(part, str)]
+            pattern.add_edges_from((part, expression) for part in parts)
+            stack += parts
+        matcher = nx.isomorphism.DiGraphMatcher(host, pattern, lambda a, b: a.get("op") == b["op"])
+        found += [op for _ in matcher.subgraph_monomorphisms_iter()]
     return found
 
 
@@ -123,6 +120,6 @@ TREES = {
 
 if __name__ == "__main__":
     ops = Counter(globals()[sys.argv[1]](Path(sys.argv[2]), Path(sys.argv[3])))
-    print(
-        json.dumps(REPORT | {"fused": [ops["Gelu"], ops["LayerNorm"] + ops["LayerNormalization"]]})
-    )
+    REPORT["fused"] = [ops["Gelu"], ops["LayerNorm"] + ops["LayerNormalization"]]
+    REPORT["work"] = time.process_time() - REPORT["start_up"]
+    print(json.dumps(REPORT))

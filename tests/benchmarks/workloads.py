@@ -12,6 +12,7 @@ from fusedsl.hosts.tensorflow.protos import message
 
 MODELS = Path(__file__).parents[1] / "models"
 BLOCK_NODES = 34
+HEAVY_BLOCKS, HEAVY_WIDTH = 27, 2048
 
 # Each line is `name op operands...`, in TensorFlow's op names. A number or a list is a constant.
 BLOCK = """
@@ -77,18 +78,24 @@ def graph_def(nodes, width=8):
     return graph
 
 
-def onnx_model(nodes):
+def onnx_model(nodes, width=8):
+    """Wide weights are initializers, as exporters write them."""
+    nodes, weights = list(nodes), {}
+    if width > 8:
+        weights = {name: rest for name, op, rest in nodes if not op and rest.size >= width}
     protos = [
         helper.make_node(op.removesuffix("V2"), rest, [name], name)
         if op
         else helper.make_node("Constant", [], [name], name, value=numpy_helper.from_array(rest))
         for name, op, rest in nodes
+        if name not in weights
     ]
     ends = [
-        [helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, ["n", 8])]
+        [helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, ["n", width])]
         for n in ("x", protos[-1].name)
     ]
-    graph = helper.make_graph(protos, "chain", *ends)
+    initializers = [numpy_helper.from_array(array, name) for name, array in weights.items()]
+    graph = helper.make_graph(protos, "chain", *ends, initializers)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
 
 
@@ -97,15 +104,19 @@ def repeated(path, size):
     original, graph = message("GraphDef").FromString(path.read_bytes()), message("GraphDef")()
     graph.versions.CopyFrom(original.versions)
     for copy in range(round(size / len(original.node))):
-        for old in original.node:
-            graph.node.append(old)
-            node = graph.node[-1]
-            node.name = f"m{copy}/{old.name}"
-            node.input[:] = [f"{'^' * (t[0] == '^')}m{copy}/{t.lstrip('^')}" for t in old.input]
-            node.attr.pop("_class", None)
-            if "frame_name" in node.attr:
-                node.attr["frame_name"].s += b"%d" % copy
+        add_copy(graph, original, copy)
     return graph
+
+
+def add_copy(graph, original, copy):
+    for old in original.node:
+        graph.node.append(old)
+        node = graph.node[-1]
+        node.name = f"m{copy}/{old.name}"
+        node.input[:] = [f"{'^' * (t[0] == '^')}m{copy}/{t.lstrip('^')}" for t in old.input]
+        node.attr.pop("_class", None)
+        if "frame_name" in node.attr:
+            node.attr["frame_name"].s += b"%d" % copy
 
 
 def side_by_side(text, count):
@@ -161,7 +172,12 @@ def write_all(folder, sizes):
     save("detectors.pb", repeated(MODELS / "rpn" / "detector_tf1_5.pb", 100_000))
     save("berts.pb", repeated(MODELS / "zoo" / "bert_tf1_15.pb", 100_000))
     save("rcnns.pb", repeated(MODELS / "zoo" / "faster_rcnn_tf1_15.pb", 100_000))
-    save("weights.pb", graph_def(nodes_of(BLOCK + TENSORFLOW_NORM.lstrip("\n"), 30, 2048), 2048))
+    for suffix, build, norm in (
+        ("pb", graph_def, TENSORFLOW_NORM),
+        ("onnx", onnx_model, ONNX_NORM),
+    ):
+        nodes = nodes_of(BLOCK + norm.lstrip("\n"), HEAVY_BLOCKS, HEAVY_WIDTH)
+        save(f"heavy.{suffix}", build(nodes, HEAVY_WIDTH))
     for count in (500, 5000):
         save(f"readers{count}.pb", graph_def(side_by_side("s Sigmoid x | y Mul x s", count * 5)))
         save(f"pairs{count}.pb", graph_def(side_by_side("e Exp x | p Relu e | q Tanh e", count)))

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -55,6 +56,7 @@ def test_each_opset_has_the_revisions_that_onnx_gives_it():
         for opset in range(1, dialect.TABLE_OPSET + 3):
             theirs = onnx.defs.has(op, opset) and schemas.schema_of(onnx.defs.get_schema(op, opset))
             ours = dialect.schema_in(op, opset)
+            ours = ours and replace(ours, keeps_shape=False)
             assert (ours and optable.encode(ours)) == (optable.encode(theirs) if theirs else None)
 
 

@@ -27,6 +27,7 @@ from fusedsl.ir.sizes import Polynomial
 MOST_VALUES = 64
 _MOST_FLOATS = 4
 """Longer vectors of floats are weights, which are not worth decoding."""
+_EXACT = INTEGERS | {"bool"}
 _HOLD_A_SIZE = ("int32", "int64", "float32", "float64")
 
 
@@ -34,7 +35,7 @@ def of_constant(node: Node) -> Known:
     dtype, shape = node.result.stated
     if shape is None or None in shape:
         return Known(shape)
-    most = _MOST_FLOATS if dtype in FLOATS else MOST_VALUES if dtype in (*INTEGERS, "bool") else -1
+    most = _MOST_FLOATS if dtype in FLOATS else MOST_VALUES if dtype in _EXACT else -1
     elements = node.elements if element_count(shape) <= most else None
     return Known(shape, None if elements is None else tuple(elements))
 
@@ -49,9 +50,9 @@ def of_result(value: Value, known: Known, operands: Sequence[Known]) -> tuple[An
         return operands[0].values
     if type(effect) in (Reduced, Multiplied, Taken):
         return None
-    if type(effect) is not Filled and all(each.values is None for each in operands):
+    if shape is None or None in shape or Polynomial in map(type, shape):
         return None
-    if shape is None or any(type(size) is not int for size in shape):
+    if type(effect) is not Filled and all(each.values is None for each in operands):
         return None
     count = math.prod(shape)
     if count > MOST_VALUES:

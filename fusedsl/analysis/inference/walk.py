@@ -17,6 +17,7 @@ from fusedsl.ir.sizes import Polynomial, Size, is_at_most, maximum
 
 _MOST_COMPLEX = 24
 """Atoms in one size. A size with more starts afresh as an unknown, so that depth costs nothing."""
+_MERGE, _INT = Role.MERGE, frozenset([int])
 
 
 class Walk:
@@ -54,8 +55,10 @@ class Walk:
         headers: set[Node] = set()
 
         def unvisited(node: Node) -> list[Node]:
+            if not node.inputs:
+                return []
             sources = [value.original for value in node.inputs if value]
-            if node.schema.role is Role.MERGE and any(value.is_back_edge for value in sources):
+            if node.schema.role is _MERGE and any(value.is_back_edge for value in sources):
                 headers.add(node)
                 roots.extend(v.node for v in sources if v.is_back_edge and v.node not in results)
                 sources = [value for value in sources if not value.is_back_edge]
@@ -78,16 +81,17 @@ class Walk:
 
     def _infer(self, node: Node) -> list[Known]:
         if node.is_constant:
-            return [self._complete(node.result, contents.of_constant(node))]
+            known = contents.of_constant(node)
+            return [known if _is_static(known.shape) else self._complete(node.result, known)]
         transfer = self._transfer_of(node)
         if transfer is None:
             if node.inputs or node.result.stated.shape is None:
                 self._gaps.add(node)
             return [self._complete(node.result, NOTHING)]
-        values = [value and value.original for value in node.inputs]
-        if node.schema.role is Role.MERGE:
-            values = [value for value in values if not value or value.node in self._results]
-        operands = [self.known(v) if v and v.node in self._results else NOTHING for v in values]
+        values, done = [value and value.original for value in node.inputs], self._results
+        if node.schema.role is _MERGE:
+            values = [value for value in values if not value or value.node in done]
+        operands = [self.known(v) if v and v.node in done else NOTHING for v in values]
         if self._gaps and any(
             value and value.node in self._gaps and not _is_static(known.shape)
             for value, known in zip(values, operands, strict=True)
@@ -95,10 +99,11 @@ class Walk:
             self._gaps.add(node)
         try:
             found = transfer(Call(node, operands, self._symbol))
-            results = [found] if isinstance(found, Known) else found or [NOTHING]
+            if isinstance(found, Known):
+                return [self._complete(node.result, found, operands)]
             return [
                 self._complete(node.output(port), known, operands)
-                for port, known in enumerate(results)
+                for port, known in enumerate(found or [NOTHING])
             ]
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
             return [self._complete(node.result, NOTHING)]  # too little is known, or it cannot run
@@ -113,6 +118,10 @@ class Walk:
             known = known._replace(values=values if fits else None)  # else the graph cannot run
         if _is_static(shape):
             return known
+        if shape is not None and not self._prefers_notes:
+            for operand in operands:
+                if operand.shape is shape:  # which is complete already
+                    return known
         if self._prefers_notes:
             shape = both(shape, self._note(value))
         elif shape is None or None in shape:
@@ -127,7 +136,7 @@ class Walk:
 
 
 def _is_static(shape: Sizes | None) -> bool:
-    return shape is not None and all(type(size) is int for size in shape)
+    return shape is not None and _INT.issuperset(map(type, shape))
 
 
 def _filled_in(shape: Sizes | None, note: Sizes | None) -> Sizes | None:

@@ -20,6 +20,8 @@ DTYPE_NAMES = {n: _RENAMED.get(k.lower(), k.lower()) for k, n in TensorProto.Dat
 DTYPE_NUMBERS = {name: number for number, name in DTYPE_NAMES.items()}
 _MOST_EXTERNAL = 1 << 24
 """Elements. A few bytes can claim any shape, so larger tensors in other files are never read."""
+_PACKED = numbers.FLOATS | numbers.INTEGERS | {"bool"}
+_EXTERNAL = TensorProto.EXTERNAL
 _OWN_FIELDS = {
     "float32": "float_data",
     "float64": "double_data",
@@ -67,11 +69,11 @@ def make_attribute(name: str, value: Any, type_: str) -> Any:
 def constant_tensor(node: Any) -> Any:
     """The TensorProto of a Constant node, whichever way it is written; None if it has none."""
     for attribute in node.attribute[:1]:
-        form = str(attribute.name).removeprefix("value_").removesuffix("s")
         if attribute.ref_attr_name:
             break
         if attribute.name == "value":
             return attribute.t
+        form = str(attribute.name).removeprefix("value_").removesuffix("s")
         if (
             form in _CONSTANT_FORMS
             and AttributeProto.AttributeType.Name(attribute.type).lower() == attribute.name[6:]
@@ -102,17 +104,18 @@ def make_tensor(values: Sequence[Any], facts: Facts) -> Any:
 
 
 def tensor_facts(tensor: Any) -> Facts:
-    shape = tuple(tensor.dims)
+    shape = tuple(tensor.dims[:])
     return Facts(DTYPE_NAMES.get(tensor.data_type), None if min(shape, default=0) < 0 else shape)
 
 
 def packed_data(tensor: Any, folder: Path | None) -> bytes | None:
     """None if the elements are stored in another way, or cannot be read."""
-    dtype, count = DTYPE_NAMES.get(tensor.data_type, ""), math.prod(tensor.dims)
-    if dtype not in (*numbers.FLOATS, *numbers.INTEGERS, "bool"):
+    dtype = DTYPE_NAMES.get(tensor.data_type, "")
+    if dtype not in _PACKED:
         return None
-    if tensor.data_location != TensorProto.EXTERNAL:
+    if tensor.data_location != _EXTERNAL:
         return bytes(tensor.raw_data) if tensor.HasField("raw_data") else None
+    count = math.prod(tensor.dims)
     if folder is None or not 0 <= count <= _MOST_EXTERNAL:
         return None
     return read_data(tensor, folder, count * numbers.item_size(dtype))
@@ -124,9 +127,10 @@ def read_tensor(tensor: Any, folder: Path | None) -> Sequence[Any] | None:
     if (data := packed_data(tensor, folder)) is not None:
         values = numbers.unpack(data, dtype)
     else:
-        values = None if tensor.data_location == TensorProto.EXTERNAL else _listed(tensor, dtype)
-    fits = values is not None and len(values) == math.prod(tensor.dims)
-    return values if fits and min(tensor.dims, default=0) >= 0 else None
+        values = None if tensor.data_location == _EXTERNAL else _listed(tensor, dtype)
+    shape = tensor.dims[:]
+    fits = values is not None and len(values) == math.prod(shape)
+    return values if fits and min(shape, default=0) >= 0 else None
 
 
 def _listed(tensor: Any, dtype: str) -> Sequence[Any] | None:
@@ -135,7 +139,7 @@ def _listed(tensor: Any, dtype: str) -> Sequence[Any] | None:
         return tuple(map(_text, tensor.string_data))
     if dtype in _OWN_FIELDS:
         return tuple(getattr(tensor, _OWN_FIELDS[dtype]))
-    if dtype not in (*numbers.FLOATS, *numbers.INTEGERS, "bool"):
+    if dtype not in _PACKED:
         return None
     # A narrower type lies in the low bits of a wider field.
     words, bits = (

@@ -4,7 +4,7 @@ import re
 from collections import ChainMap, Counter
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +74,8 @@ class OnnxGraph:
         self._visible: ChainMap[str, Value] = ChainMap(self.values)
         if outer:
             self._visible.maps += outer._visible.maps
+        self._tensors: dict[Node, Any] = {}
+        """Of the Constant nodes."""
         self._captures: dict[Node, Value] = {}
         """For each implicit node that stands for a value of the outer graph, that value."""
 
@@ -123,9 +125,10 @@ class OnnxGraph:
 
     def _read_nodes(self) -> list[Node]:
         """A node without a name of its own goes by that of its first output."""
-        rows = [(proto, proto.name, tuple(proto.output)) for proto in self.proto.node]
-        _require_text(text for _, name, outputs in rows for text in (name, *outputs))
-        counts = Counter(name for _, name, _ in rows)
+        # Here and elsewhere, a slice of a repeated field is several times as quick as iterating it.
+        rows = [(proto, proto.name, proto.output[:]) for proto in self.proto.node]
+        counts = Counter([name for _, name, _ in rows])
+        _require_text([*counts, *chain.from_iterable([outputs for _, _, outputs in rows])])
         implicit = set(self.values)
         outer_names: MutableMapping[str, Value] = self._outer._visible if self._outer else {}
         taken = {*counts, *implicit}
@@ -139,10 +142,12 @@ class OnnxGraph:
             key = op if domain in STANDARD_DOMAINS else f"{domain}:{op}"
             node = Node(self.body, name, self._schemas[key], proto)
             node.stated_count = len(outputs)
-            if proto.metadata_props and "/" not in name:
+            if "/" not in name and proto.metadata_props:
                 node.scope = _exported_scope(proto)
-            if node.is_constant and convert.constant_tensor(proto) is None:
-                node.bar(Barrier.UNREADABLE)
+            if node.is_constant:
+                self._tensors[node] = convert.constant_tensor(proto)
+                if self._tensors[node] is None:
+                    node.bar(Barrier.UNREADABLE)
             for port, output in enumerate(outputs):
                 if output in values:
                     raise FuseError(f"two nodes{self._where} give `{output}`")
@@ -154,7 +159,7 @@ class OnnxGraph:
 
     def _wire(self, node: Node) -> None:
         proto, values = node.origin, self.values
-        inputs = [values.get(name) or self._value(name, node.name) for name in proto.input]
+        inputs = [values.get(name) or self._value(name, node.name) for name in proto.input[:]]
         while inputs and inputs[-1] is None:
             inputs.pop()
         node.inputs = tuple(inputs)
@@ -191,7 +196,7 @@ class OnnxGraph:
             return {}
         values = {
             str(each.name): convert.read_attribute(each, is_standard=":" not in node.op)
-            for each in node.origin.attribute
+            for each in node.origin.attribute[:]
         }
         if node.op == "BatchNormalization" and any(node.origin.output[1:]):
             values.setdefault("training_mode", 1)  # before opset 14, only its outputs say so
@@ -207,7 +212,9 @@ class OnnxGraph:
         return convert.packed_data(self._tensor(node), self._shared.folder)
 
     def _tensor(self, constant: Node) -> Any:
-        return self._shared.weights.whole(convert.tensor_of(constant))
+        return self._shared.weights.whole(
+            self._tensors.get(constant) or convert.tensor_of(constant)
+        )
 
     def stored_size(self, node: Node) -> int:
         """An outer graph's weight stays there, whatever becomes of its readers here."""
@@ -217,7 +224,7 @@ class OnnxGraph:
         return max(self._shared.weights.size(tensor), stand_in_size(tensor))
 
     def stated(self, value: Value) -> Facts:
-        tensor = convert.tensor_of(value.node)
+        tensor = self._tensors.get(value.node) or convert.tensor_of(value.node)
         return UNKNOWN if tensor is None else convert.tensor_facts(tensor)
 
     def record(self, edits: Sequence[Edit]) -> None:

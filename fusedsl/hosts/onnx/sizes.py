@@ -42,9 +42,8 @@ TABLE = Table()
 # Element by element
 
 TABLE.of(
-    "Clip CumSum Elu Erf Gelu GroupNormalization HardSigmoid HardSwish InstanceNormalization IsInf"
-    " IsNaN LeakyRelu LogSoftmax LRN Mish Relu RMSNormalization RotaryEmbedding Round ScatterND Selu"
-    " Sigmoid Sign Softmax Softplus Swish Trilu"
+    "Clip CumSum Erf HardSigmoid IsInf IsNaN LeakyRelu LogSoftmax Relu Round Sigmoid Sign"
+    " Softmax Softplus Trilu"
 )(transfer.same_shape)
 TABLE.add_elementwise(
     {
@@ -286,19 +285,6 @@ def _gemm(call: Call) -> Known:
     return Known((a[1 if call.attribute("transA") else 0], b[0 if call.attribute("transB") else 1]))
 
 
-@TABLE.of("LayerNormalization")
-def _layer_norm(call: Call) -> list[Known]:
-    shape = shape_of(call.inputs[0])
-    kept = shape[: call.attribute("axis")]
-    statistic = Known(kept + (1,) * (len(shape) - len(kept)))
-    return [Known(shape), statistic, statistic][: call.node.result_count]
-
-
-@TABLE.of("BatchNormalization")
-def _batch_norm(call: Call) -> Known | list[Known]:
-    return transfer.same_shape(call) if call.node.result_count == 1 else by_the_standard(call)
-
-
 @TABLE.of("GlobalAveragePool GlobalMaxPool")
 def _global_pool(call: Call) -> Known:
     shape = shape_of(call.inputs[0])
@@ -349,9 +335,11 @@ def _resize(call: Call) -> Known:
 
 def by_the_standard(call: Call) -> list[Known]:
     """ONNX's inference for one node. It passes named sizes on, but computes only with numbers."""
+    node = call.node
+    if node.schema.keeps_shape and node.result_count == 1:
+        return [transfer.same_shape(call)]
     if not library.has_onnx():
         return [NOTHING]
-    node = call.node
     names: dict[Polynomial, str] = {}
     types, constants = {}, {}
     proto = NodeProto(op_type=node.op, output=[f"y{port}" for port in range(node.result_count)])

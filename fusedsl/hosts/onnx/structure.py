@@ -23,7 +23,7 @@ def opset_of(owner: Any) -> int:
 
 
 def subgraphs(node: Any) -> Iterator[tuple[str, Any]]:
-    for attribute in node.attribute:
+    for attribute in node.attribute[:]:
         if attribute.type == _GRAPH:
             yield str(attribute.name), attribute.g
         elif attribute.type == _GRAPHS:
@@ -45,7 +45,7 @@ def external_tensors(model: Any) -> list[Any]:
         tensors += getattr(body, "initializer", ())
         for sparse in getattr(body, "sparse_initializer", ()):
             tensors += (sparse.values, sparse.indices)
-        for attribute in (attribute for node in body.node for attribute in node.attribute):
+        for attribute in (attribute for node in body.node for attribute in node.attribute[:]):
             kind = attribute.type
             if kind == _TENSOR:
                 tensors.append(attribute.t)

@@ -48,7 +48,7 @@ def dtype_number(name: str) -> int:
 def read_shape(shape: Any) -> Shape | None:
     if shape.unknown_rank:
         return None
-    return tuple([None if dim.size < 0 else dim.size for dim in shape.dim])
+    return tuple([None if dim.size < 0 else dim.size for dim in shape.dim[:]])
 
 
 def write_shape(target: Any, shape: Shape | None) -> None:

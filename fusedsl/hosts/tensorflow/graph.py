@@ -65,9 +65,12 @@ class NodeGraph:
         node.device = definition.device
         inputs: list[Value | None] = []
         control_inputs = []
-        for text in definition.input:
+        by_name = self._index.by_name
+        for text in definition.input[:]:
             if text[:1] == "^":
                 control_inputs.append(self._index.find(text[1:], node.name))
+            elif self.body.label is None and ":" not in text and text in by_name:
+                inputs.append(by_name[text].result)
             else:
                 inputs.append(self._value(text, node.name))
         if node.op in self._declared and ABSENT in definition.attr:
