@@ -25,7 +25,7 @@ _SIGN = b"fusedsl:elements"
 _MARKER = re.compile(_SIGN + rb"([0-9a-f]{8})([0-9a-f]{8})")
 _PATIENCE = 1000
 """A message with more plain fields is a long list, which protobuf reads faster than we skip it."""
-_CHUNK = 1 << 20
+_CHUNK = 1 << 17
 
 
 @dataclass(frozen=True, slots=True)

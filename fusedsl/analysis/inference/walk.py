@@ -52,6 +52,9 @@ class Walk:
 
     def _walk(self, start: Node) -> None:
         results, roots = self._results, [start]
+        if not start.inputs:
+            results[start] = self._infer(start)
+            return
         headers: set[Node] = set()
 
         def unvisited(node: Node) -> list[Node]:
