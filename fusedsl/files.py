@@ -46,7 +46,9 @@ class InputFile:
                 yield
             finally:
                 if self._current_stamp() != self._stamp:
-                    raise FuseError(f"{self.path}: the file changed while it was in use; try again")
+                    raise FuseError(
+                        f"{self.path}: the file changed, or was moved, while it was in use"
+                    )
 
     def _current_stamp(self) -> tuple[int, ...]:
         if not self.is_on_disk:

@@ -2,7 +2,8 @@
 
 In the parsed model, a marker takes the place of each large run of elements, and says where in the file
 that lies. It is ASCII text, which also parses as packed floats or varints, and is written back
-unchanged. So a tensor can be copied, renamed or dropped as usual, but must be made `whole` to be read.
+unchanged. So a tensor can be copied, renamed or dropped as usual. It must be made `whole` before it is
+read, compared or hashed.
 """
 
 import io

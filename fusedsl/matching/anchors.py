@@ -136,7 +136,7 @@ class Anchors:
         return self._climbs[ops]
 
     def _at_nodes_like(self, vertex: OpVertex) -> _Climb:
-        """Those of its ops, and for an op that has no other spelling, with as many operands."""
+        """The nodes with its op. Unless that has other spellings, they need its operands too."""
         everywhere = self._at_ops(vertex.host_ops)
         if type(vertex) is not OpVertex or vertex.term.operator or vertex.may_be_virtual:
             return everywhere

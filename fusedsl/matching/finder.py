@@ -88,7 +88,7 @@ class Finder:
         anchors = self._all_anchors()
         memo = Memo(self._best_by_itself, len(anchors))
         for anchor in anchors:
-            found = memo.replay(self._snapshot, anchor)
+            found = memo.replay(self._snapshot, anchor) if self._budget == BUDGET else MISS
             if found is MISS:
                 found = self.best(anchor)
             if found and self._is_dead(anchor, found):

@@ -13,18 +13,21 @@ from fusedsl.matching.tracing import MISS, Untraceable, trace
 
 LEAST_SEARCHES = 20
 """A trace costs about as much as this many searches, so at least as many must be left."""
+_SEARCHES_PER_TRACE, _MOST_FIRST_TRACES = 80, 8
+"""At first, one trace is allowed for so many searches. A graph without repeats thus loses little."""
+_HITS_PER_TRACE = 15
+"""Each time that traces have saved this many searches, one more is allowed."""
 _MOST_TRACES = 24
-_SEARCHES_PER_TRACE, _HITS_PER_TRACE = 80, 15
-"""What pays for one more trace. A graph without repeats thus loses little."""
-_MOST_UNEARNED = 8
 _CONSTANT_TYPES = (Dialect, OpSchema, Polynomial, Rule, Term, Vertex)
 
 
 class Memo:
+    """The traces of one rule's searches. A search that ends in a refusal is untraceable."""
+
     def __init__(self, search: Callable[..., Any], count: int) -> None:
         """For `count` calls of `search`, which may learn of the graph only through its arguments."""
         self._search, self._left = search, count
-        self._unearned = min(count // _SEARCHES_PER_TRACE, _MOST_UNEARNED)
+        self._first_traces = min(count // _SEARCHES_PER_TRACE, _MOST_FIRST_TRACES)
         self._traces: list[Callable[..., Any]] = []
         """The latest to hit comes first."""
         self._attempts = self._hits = 0
@@ -37,7 +40,7 @@ class Memo:
                 self._traces.insert(0, self._traces.pop(place))
                 self._hits += 1
                 return result
-        allowed = self._unearned + self._hits // _HITS_PER_TRACE
+        allowed = self._first_traces + self._hits // _HITS_PER_TRACE
         if self._left < LEAST_SEARCHES or self._attempts >= allowed:
             return MISS
         self._attempts += 1

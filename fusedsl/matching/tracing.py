@@ -15,7 +15,7 @@ from enum import Enum
 from types import MethodType
 from typing import Any
 
-MISS = object()
+MISS: Any = object()
 """What a trace gives if an answer differs."""
 _LONGEST_ANSWER = 64
 _MOST_LINES, _MOST_QUESTIONS = 5_000, 50_000

@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+import fusedsl
 from fusedsl.analysis import layouts
 from fusedsl.analysis.moves import moves_for
 from fusedsl.analysis.snapshot import Snapshot
@@ -213,3 +214,18 @@ def test_it_goes_on_after_an_unknown_op():
 def test_equal_names_are_equal_sizes_unless_they_name_nothing(name, size):
     ports = f"(float[{name}] a, float[{name}] b) => (float[] y)"
     assert sizes_in("y = Concat<axis = 0>(a, b)", ports) == [size]
+
+
+@pytest.mark.parametrize(
+    ("setting", "node"),
+    [
+        ("s = [1, 1]", "MaxPool<kernel_shape = [2, 2], strides: ints = @s>(a)"),
+        ("s = 0", "ReduceSum<keepdims: int = @s>(a)"),
+    ],
+)
+def test_an_attribute_that_the_caller_gives_is_not_read_as_a_number(setting, node):
+    function = f"""<domain: "local", opset_import: ["": 20]> F<s>(unused) => (b) {{
+        k = Constant<value_ints = [1, 1, 8, 8]>() a = ConstantOfShape(k) c = {node} b = Shape(c) }}"""
+    proto = model(f"y = local.F<{setting}>(x)", "(float[1] x) => (int64[n] y)", rest=function)
+    simplified = fusedsl.apply(fusedsl.RuleSet(()), proto, simplify=True).model
+    assert run(simplified)["y"].tolist() == run(proto)["y"].tolist()

@@ -15,6 +15,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import fusedsl
 from fusedsl.hosts import registry, weights
+from fusedsl.hosts.onnx import protos
 from tests.support import onnx_models
 from tests.support.data import MODELS, shipped
 
@@ -121,7 +122,7 @@ def test_an_input_that_changes_meanwhile_is_noticed(tmp_path, name):
     with path.open("r+b") as file:
         file.seek(500_000)
         file.write(b"other")
-    with pytest.raises(fusedsl.FuseError, match=f"{name}: the file changed while it was in use"):
+    with pytest.raises(fusedsl.FuseError, match=f"{name}: the file changed"):
         model.save(tmp_path / "out")
     assert os.listdir(tmp_path) == [name]
 
@@ -177,3 +178,35 @@ def test_fusing_an_onnx_model_needs_no_onnx(tmp_path):
     assert onnx.load(tmp_path / "m.fused.onnx") == fusedsl.apply(shipped(), proto).model
     refused = subprocess.run([*command, "--opset", "24"], capture_output=True, text=True)
     assert (refused.returncode, "pip install onnx" in refused.stderr) == (2, True)
+
+
+def test_a_function_is_named_by_its_weights_and_not_by_their_place(cli, tmp_path):
+    (tmp_path / "r.fuse").write_text("""
+        op Scale(x) -> y { }
+        rule Scale {
+            input x
+            output y
+            const c: float
+            match { y = Tanh(x * full([4096], c)) }
+            replace { y = Scale(x) }
+        }""")
+    with tf.Graph().as_default() as graph:
+        x = v1.placeholder("float32", [4096], "x")
+        for factor in (2, 3, 2):
+            x = tf.tanh(x * np.full(4096, factor, "float32"))
+    (tmp_path / "m.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    assert cli("apply", tmp_path / "r.fuse", tmp_path / "m.pb", "--runnable")[0] == 0
+    rules = fusedsl.load_rules(tmp_path / "r.fuse")
+    expected = fusedsl.apply(rules, graph.as_graph_def(), runnable=True)
+    assert len(expected.fusions) == 3
+    assert v1.GraphDef.FromString((tmp_path / "m.fused.pb").read_bytes()) == expected.model
+
+
+def test_the_api_keeps_unknown_fields_and_can_copy_a_model_in_parts():
+    proto = onnx_graph()
+    assert (
+        protos._in_parts(protos.ModelProto, proto).SerializeToString() == proto.SerializeToString()
+    )
+    unknown = b"\xf8\x7f\x01"
+    proto.MergeFromString(unknown), proto.graph.MergeFromString(unknown)
+    assert fusedsl.apply(fusedsl.RuleSet(()), proto).model == proto

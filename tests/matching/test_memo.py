@@ -28,7 +28,7 @@ def compare(monkeypatch):
 
     monkeypatch.setattr(memo.Memo, "replay", counting)
     monkeypatch.setattr(memo, "_SEARCHES_PER_TRACE", 1)
-    monkeypatch.setattr(memo, "_MOST_UNEARNED", 40)
+    monkeypatch.setattr(memo, "_MOST_FIRST_TRACES", 40)
 
     def run(rules, model):
         results = []

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from fusedsl.analysis.inference.engine import TableInference
-from fusedsl.analysis.inference.transfer import Transfer
+from fusedsl.analysis.inference.transfer import Transfer, same_shape
 from fusedsl.hosts.onnx import library, structure
 from fusedsl.hosts.onnx.attributes import named_shape, value_facts
 from fusedsl.hosts.onnx.dtypes import implied_dtypes
@@ -35,7 +35,10 @@ class OpsetInference(TableInference):
             return None
         if node.schema.since < 7 and "broadcast" in node.attributes:
             return by_the_standard  # it does not broadcast as NumPy does
-        return TABLE.get(node.op, by_the_standard)
+        transfer = TABLE.get(node.op, by_the_standard)
+        if node.body.label and transfer is not same_shape and _hangs_on_its_caller(node):
+            return by_the_standard if node.schema.keeps_shape else None
+        return transfer
 
     def noted_dtype(self, value: Value) -> str | None:
         return fill_value(value.node)[1] if value.node.op == "ConstantOfShape" else None
@@ -60,6 +63,7 @@ class OnnxInference(OpsetInference):
         self._nodes = {body: list(body.nodes.values()) for body in protos}
         main, infos = next(iter(protos)), {info.name: info for info in model.graph.input}
         self._inputs = {value: infos[value.name] for value in main.parameters}
+        # The inputs of a subgraph have notes, and so has an output that other nodes read.
         self._has_inner_notes = any(proto.value_info for proto in protos.values()) or any(
             body.owner or any(value.readers for value in body.results) for body in protos
         )
@@ -174,6 +178,14 @@ class OnnxInference(OpsetInference):
         return {
             body: _by_name(results.get(id(proto), proto)) for body, proto in self._protos.items()
         }
+
+
+def _hangs_on_its_caller(node: Node) -> bool:
+    """In a function, an attribute may be a reference to the caller's, which is read as bytes."""
+    return any(
+        isinstance(node.attributes.get(name), bytes) and attribute.type not in ("tensor", "dtype")
+        for name, attribute in node.schema.attributes.items()
+    )
 
 
 def _is_a_name(text: Any) -> bool:

@@ -5,6 +5,7 @@ Messages go in and come out in our own classes.
 
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -16,16 +17,17 @@ from fusedsl.hosts.pools import as_class
 
 def has_onnx() -> bool:
     try:
-        return find_spec("onnx") is not None
+        spec = find_spec("onnx")
+        return spec is not None and spec.origin is not None  # a folder of models has none
     except (ImportError, ValueError):
         return False
 
 
 def import_onnx(purpose: str) -> Any:
-    try:
-        return import_module("onnx")
-    except ImportError:
-        raise FuseError(f"{purpose} needs ONNX: pip install onnx") from None
+    with suppress(ImportError):
+        if has_onnx():
+            return import_module("onnx")
+    raise FuseError(f"{purpose} needs ONNX: pip install onnx")
 
 
 def _theirs(proto: Any) -> Any:

@@ -40,7 +40,7 @@ class OnnxModel:
     weights: Weights = field(default_factory=Weights)
 
     may_have_external_data: bool = True
-    """Looking takes a walk over all nodes, and fusing never adds any."""
+    """False once a walk over all nodes has found none. Fusing never adds any."""
 
     @property
     def dialect(self) -> Dialect:

@@ -8,6 +8,7 @@ from fusedsl.errors import FuseError
 from fusedsl.hosts.onnx.attributes import make_attribute, make_tensor, tensor_of
 from fusedsl.hosts.onnx.protos import FunctionProto, NodeProto, new_attribute, new_node
 from fusedsl.hosts.onnx.structure import STANDARD_DOMAINS, raise_ir_version
+from fusedsl.hosts.weights import Weights
 from fusedsl.ir.graph import Body, BuiltNode, Node, Value
 
 OURS = "The body of a fused op, made by fusedsl."
@@ -62,8 +63,8 @@ def _copy_node(node: Node, name_of: NameOf) -> Any:
 class Functions:
     """A model's local functions. Equal ones are shared; unequal ones of one op become overloads."""
 
-    def __init__(self, model: Any) -> None:
-        self._model = model
+    def __init__(self, model: Any, weights: Weights) -> None:
+        self._model, self._weights = model, weights
         self._present = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._given = set(self._present)
 
@@ -76,8 +77,9 @@ class Functions:
                 )
                 raise FuseError(f"{cause}; use --runnable, or give the op another name")
             return
-        model, function = self._model, self._define(node, node.implementation)
-        if self._present.get((function.domain, function.name, ""), function) != function:
+        model, whole = self._model, self._weights.whole
+        function = whole(self._define(node, node.implementation))
+        if whole(self._present.get((function.domain, function.name, ""), function)) != function:
             digest = hashlib.sha256(function.SerializeToString(deterministic=True)).hexdigest()
             caller.overload = function.overload = f"h{digest[:16]}"
         key = function.domain, function.name, function.overload

@@ -28,7 +28,7 @@ class OnnxProgram:
         whole: bool = False,
     ) -> None:
         """Unless `whole`, the functions that hold the bodies of fused ops are left out."""
-        self._model = model
+        self._model, self._weights = model, weights
         self.names: set[str] = set()
         shared = Shared(
             declared, self.names, folder, weights, structure.can_feed_initializers(model)
@@ -62,7 +62,8 @@ class OnnxProgram:
         return set()
 
     def write(self) -> None:
-        write_graphs(self._model, self._roots, self._inference, Functions(self._model), self.names)
+        functions = Functions(self._model, self._weights)
+        write_graphs(self._model, self._roots, self._inference, functions, self.names)
 
 
 def _mentioned(model: Any) -> list[str]:

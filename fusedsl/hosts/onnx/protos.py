@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from fusedsl.errors import FuseError
 from fusedsl.hosts.model import copy_except
 from fusedsl.hosts.pools import Messages, as_class
 
@@ -57,13 +58,22 @@ def new_info(name: str, dtype: int, sizes: Sequence[int | str | None] | None) ->
 
 
 def model_as(kind: Any, model: Any) -> Any:
-    """A copy in another pool's class. In memory, the weights together may pass protobuf's limit."""
+    """A copy in another pool's class."""
+    try:
+        return as_class(kind, model)
+    except FuseError:
+        return _in_parts(kind, model)
+
+
+def _in_parts(kind: Any, model: Any) -> Any:
+    """In memory, a model's weights can pass protobuf's limit, and so can one of them alone."""
     frame = type(model)()
     copy_except(model, frame, "graph")
-    if model.HasField("graph"):
-        frame.graph.SetInParent()
-        copy_except(model.graph, frame.graph, "initializer")
-    result = as_class(kind, frame)
+    copy_except(model.graph, frame.graph, "initializer")
     for tensor in model.graph.initializer:
-        result.graph.initializer.add().MergeFromString(tensor.SerializeToString())
+        copy_except(tensor, frame.graph.initializer.add(), "raw_data")
+    result = as_class(kind, frame)
+    for tensor, copy in zip(model.graph.initializer, result.graph.initializer, strict=True):
+        if tensor.HasField("raw_data"):
+            copy.raw_data = tensor.raw_data
     return result

@@ -87,6 +87,8 @@ class OnnxRunner(Runner):
     def _explaining(self) -> Iterator[None]:
         try:
             yield
+        except FuseError:
+            raise
         except Exception as error:  # its errors have no common base
             is_missing = isinstance(
                 error, self._runtime.capi.onnxruntime_pybind11_state.NotImplemented

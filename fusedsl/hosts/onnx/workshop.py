@@ -8,6 +8,7 @@ from fusedsl.hosts.onnx.attributes import DTYPE_NUMBERS
 from fusedsl.hosts.onnx.model import OnnxModel
 from fusedsl.hosts.onnx.nodes import Functions, import_domain, make_node
 from fusedsl.hosts.onnx.protos import ModelProto, new_info
+from fusedsl.hosts.weights import Weights
 from fusedsl.ir.graph import Body, BuiltNode, Value
 from fusedsl.ir.schema import OpSchema
 
@@ -35,7 +36,7 @@ class OnnxWorkshop:
         self, inputs: Sequence[Value], nodes: Sequence[BuiltNode], outputs: Sequence[Value]
     ) -> bytes:
         model = _empty_model(outputs[0].node.body.dialect.opset)
-        graph, functions = model.graph, Functions(model)
+        graph, functions = model.graph, Functions(model, Weights())
         for value in inputs:
             sizes = value.sizes and [s if type(s) is int else str(s) for s in value.sizes]
             graph.input.append(_info(value, sizes))

@@ -15,6 +15,7 @@ from fusedsl.hosts.tensorflow.attributes import (
 from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
 from fusedsl.hosts.tensorflow.protos import message
 from fusedsl.hosts.tensorflow.references import result_labels, set_inputs
+from fusedsl.hosts.weights import Weights
 from fusedsl.ir.graph import Body, BuiltNode, Node, Value
 
 ABSENT = "absent_inputs"
@@ -24,8 +25,8 @@ OUTPUT_DTYPES = "_output_dtypes"
 class Library:
     """The functions of one GraphDef."""
 
-    def __init__(self, graph_def: Any) -> None:
-        self._graph_def = graph_def
+    def __init__(self, graph_def: Any, weights: Weights) -> None:
+        self._graph_def, self.weights = graph_def, weights
 
     @cached_property
     def names(self) -> set[str]:
@@ -132,7 +133,7 @@ def _define(call: BuiltNode, body: Body, library: Library) -> Any:
         function.attr["_implements"].func.name = call.op
         _write_attributes(function.attr["_implements"].func.attr, call)
     # Named by its content, so that equal calls share it, in this run or a later one.
-    digest = hashlib.sha256(function.SerializeToString(deterministic=True)).hexdigest()
+    digest = hashlib.sha256(library.weights.serialized(function)).hexdigest()
     signature.name = f"fusedsl_{call.op}_h{digest[:16]}"
     return function
 

@@ -48,7 +48,7 @@ class TensorFlowProgram:
 
     def write(self) -> None:
         for part in self.parts:
-            library = Library(part.graph_def)
+            library = Library(part.graph_def, part.main.weights)
             for graph in part.graphs:
                 graph.write(library)
             if part.meta is not None:

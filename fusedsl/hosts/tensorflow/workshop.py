@@ -8,6 +8,7 @@ from fusedsl.hosts.tensorflow.graph import NodeGraph
 from fusedsl.hosts.tensorflow.nodes import Library, write_node
 from fusedsl.hosts.tensorflow.protos import message
 from fusedsl.hosts.tensorflow.references import graph_reference, set_inputs
+from fusedsl.hosts.weights import Weights
 from fusedsl.ir.graph import Body, BuiltNode, Value
 from fusedsl.ir.schema import OpSchema
 
@@ -35,7 +36,7 @@ class TensorFlowWorkshop:
     ) -> bytes:
         graph = message("GraphDef")()
         graph.versions.producer = _GRAPH_VERSION
-        library = Library(graph)
+        library = Library(graph, Weights())
         for value in inputs:
             placeholder = graph.node.add(name=value.node.name, op="Placeholder")
             write_attribute(placeholder.attr["dtype"], value.dtype, "dtype")
