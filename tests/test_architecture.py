@@ -18,10 +18,12 @@ MAY_IMPORT = {
     "verifying": BASICS | {"hosts", "rewriting"},
     "testing": BASICS
     | {"analysis", "language", "matching", "rewriting", "hosts", "verifying", "engine"},
+    "editing": BASICS | {"language", "hosts", "__version__"},
     "authoring": BASICS | {"analysis", "language", "compiling", "matching", "rewriting"},
 }
 ONLY_IN = {
     "lark": "language",
+    **dict.fromkeys(("pygls", "lsprotocol"), "editing"),
     **dict.fromkeys(("google", "tensorflow", "onnx", "onnxruntime"), "hosts"),
 }
 

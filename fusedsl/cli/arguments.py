@@ -16,6 +16,8 @@ _SUMMARIES = {
     "check": "report every error in rule files",
     "test": "look for a small model that a rule would fuse wrongly",
     "list": "list rules with their ops",
+    "fmt": "rewrite rule files in one style",
+    "lsp": "serve an editor, over standard input and output",
 }
 _RULES = (
     "RULES are .fuse files or folders of them, and every rule in them applies. Without RULES, the"
@@ -210,6 +212,19 @@ def _list(parser: argparse.ArgumentParser) -> None:
     _json(parser)
 
 
+def _fmt(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    parser.epilog = (
+        "Exit status: 0 done; 1 --check found a change; 2 a file could not be formatted."
+    )
+    add("paths", nargs="+", metavar="PATHS", help=".fuse files or folders; - for standard input")
+    add("--check", action="store_true", help="write nothing, and fail if a file would change")
+
+
+def _lsp(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--stdio", action="store_true", help="has no effect; some editors pass it")
+
+
 _BUILDERS = {
     "apply": _apply,
     "explain": _explain,
@@ -218,4 +233,6 @@ _BUILDERS = {
     "check": _check,
     "test": _test,
     "list": _list,
+    "fmt": _fmt,
+    "lsp": _lsp,
 }

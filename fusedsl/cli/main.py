@@ -11,10 +11,10 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from fusedsl.cli import arguments
-from fusedsl.cli.answers import CheckFailed, print_json
+from fusedsl.cli.answers import CheckFailed
+from fusedsl.cli.complaints import complain
 from fusedsl.cli.terminal import Output, say
 from fusedsl.errors import FuseError
-from fusedsl.language.source import RuleError
 
 
 def main(words: Sequence[str]) -> int:
@@ -35,34 +35,15 @@ def _run_command(words: Sequence[str]) -> int:
         options = arguments.parse(words)
         importlib.import_module(f"fusedsl.cli.{options.command}").run(options)
     except FuseError as error:
-        _complain(error, as_json="--json" in words)
+        complain(error, as_json="--json" in words)
         return 1 if isinstance(error, CheckFailed) else 2
     except MemoryError:
-        _complain(FuseError("there is not enough memory for this model"), as_json="--json" in words)
+        complain(FuseError("there is not enough memory for this model"), as_json="--json" in words)
         return 2
     except SystemExit:  # argparse, after --help or --version
         with suppress(OSError):
             sys.stdout.flush()
     return 0
-
-
-def _complain(error: FuseError, *, as_json: bool) -> None:
-    cause = error.__cause__ if isinstance(error.__cause__, RuleError) else error
-    if as_json:
-        print_json(error=str(error), **(error.report if isinstance(error, CheckFailed) else {}))
-    if not isinstance(cause, RuleError):
-        say("fusedsl: ", ("bad", "error: "), str(error), stream=sys.stderr)
-        return
-    for index, diagnostic in enumerate(cause.shown):
-        if index:
-            say(stream=sys.stderr)
-        place, message = ("bold", f"{diagnostic.place}: "), ("bold", diagnostic.message)
-        say(place, ("bad", "error: "), message, stream=sys.stderr)
-        for line in diagnostic.excerpt():
-            say(line, stream=sys.stderr)
-    if cause.footer:
-        say(stream=sys.stderr)
-        say(cause.footer, stream=sys.stderr)
 
 
 def _interrupt(*_: Any) -> NoReturn:

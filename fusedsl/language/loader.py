@@ -1,7 +1,6 @@
 """Finding rule files, following their imports, and gathering their rules."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from fusedsl.language.syntax import Constant, Name
 
 # A wheel has the library inside the package; a checkout has it alongside.
 BUNDLED = PACKAGE / "patterns" if (PACKAGE / "patterns").is_dir() else PACKAGE.parent / "patterns"
-_TOO_LARGE = "1 MB, the limit for a rule file"
+TOO_LARGE = "1 MB, the limit for a rule file"
 
 
 def rule_files(path: Path) -> list[Path]:
@@ -36,11 +35,25 @@ def rule_files(path: Path) -> list[Path]:
     return found
 
 
+def read_rule_file(path: Path) -> bytes:
+    return files.open_input(path, limits.FILE_BYTES, TOO_LARGE).read()
+
+
+def find_import(folder: Path, written: str) -> Path | None:
+    return next(
+        (path for path in (folder / written, BUNDLED / written) if os.path.isfile(path)), None
+    )
+
+
 class Loader:
     """Reads each file once. The first of `dialects` is the default."""
 
-    def __init__(self, dialects: Mapping[str, Callable[[], Dialect]]) -> None:
-        self._dialects = dialects
+    def __init__(
+        self,
+        dialects: Mapping[str, Callable[[], Dialect]],
+        read: Callable[[Path], bytes] = read_rule_file,
+    ) -> None:
+        self._dialects, self._read = dialects, read
         self._errors: list[Diagnostic] = []
         self._loaded: dict[str, tuple[Module, list[Rule]] | None] = {}
         self._contents: dict[str, bytes] = {}
@@ -55,7 +68,7 @@ class Loader:
 
     def load_text(self, text: str, name: str) -> list[Rule]:
         if len(text) > limits.FILE_BYTES:
-            raise FuseError(f"{name}: the text is larger than {_TOO_LARGE}")
+            raise FuseError(f"{name}: the text is larger than {TOO_LARGE}")
         loaded = self._text(text, name, Path())
         return self._finish(loaded[1] if loaded else [])
 
@@ -83,7 +96,7 @@ class Loader:
     def _file(self, path: Path) -> tuple[Module, list[Rule]] | None:
         key = os.path.realpath(path)
         if key not in self._loaded:
-            self._contents[key] = files.open_input(path, limits.FILE_BYTES, _TOO_LARGE).read()
+            self._contents[key] = self._read(path)
             text = files.decode(self._contents[key])
             self._open[key] = str(path)
             self._loaded[key] = self._text(text, str(path), path.parent)
@@ -99,7 +112,7 @@ class Loader:
         from fusedsl.language.parser import parse
 
         try:
-            file = parse(Source(name, re.sub("\r\n?", "\n", text.removeprefix("\ufeff")) + "\n"))
+            file = parse(Source.of(name, text))
         except RuleError as error:
             self._errors += error.diagnostics
             return None
@@ -118,8 +131,7 @@ class Loader:
             self._errors.append(Diagnostic(written.span, message, help))
             return False
 
-        beside, bundled = folder / written.value, BUNDLED / written.value
-        path = next((path for path in (beside, bundled) if os.path.isfile(path)), None)
+        beside, path = folder / written.value, find_import(folder, written.value)
         if path != beside:
             self.seen[beside] = Seen("", None)
         if path is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fusedsl.errors import nearest
 from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.numbers import DTYPES
-from fusedsl.language.source import Diagnostic, Span
+from fusedsl.language.source import Diagnostic, Span, Suggestion
 from fusedsl.language.syntax import Item, Name
 from fusedsl.language.terms import Op, Reference, SizeName, Term
 
@@ -42,7 +42,7 @@ def defined_twice(name: Name, first: Span, verb: str = "declared") -> Diagnostic
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     guess = nearest(name, known)
-    return f"did you mean `{guess}`?" if guess else ""
+    return Suggestion.of(guess) if guess else ""
 
 
 class Scope:
@@ -93,7 +93,7 @@ class Scope:
             if guess := nearest(name.text, [*places, *other_names]):
                 self.used.add(guess)  # one slip should not cause two errors
                 line = f", declared on line {places[guess].line}" if guess in places else ""
-                help = f"did you mean `{guess}`{line}?"
+                help = Suggestion.of(guess, line)
         self.errors.append(Diagnostic(name.span, message, help))
 
     def report_unused(self, exempt: Iterable[str] = ()) -> None:

@@ -35,9 +35,19 @@ GRAMMAR = Path(__file__).with_name("grammar.lark")
 
 
 def parse(source: Source) -> File:
-    """`source.text` must end with a line break, and hold no carriage returns."""
+    return _parse(source, [])
+
+
+def tokens_of(source: Source) -> list[tuple[str, int, int]]:
+    """The kind, start and end of each token of a text that parses. `_NL` ends a statement."""
+    tokens: list[Token] = []
+    _parse(source, tokens)
+    return [(each.type, each.start_pos or 0, each.end_pos or 0) for each in tokens]
+
+
+def _parse(source: Source, tokens: list[Token]) -> File:
     parser, builder = _parser()
-    builder.source, builder.open_brackets = source, []
+    builder.source, builder.open_brackets, builder.tokens = source, [], tokens
     try:
         file: Any = parser.parse(source.text)
     except UnexpectedInput as error:
@@ -63,6 +73,7 @@ class _Builder(Transformer[Token, File], threading.local):
 
     source: Source
     open_brackets: list[Token]
+    tokens: list[Token]
     always_accept = ()
 
     def process(self, tokens: Iterator[Token]) -> Iterator[Token]:
@@ -80,6 +91,7 @@ class _Builder(Transformer[Token, File], threading.local):
                     message = f"brackets are nested more than {limits.NESTING} deep"
                     raise _refuse(self._span(token), message, "give some of the parts a name")
             if token.type != "_NL" or not brackets:
+                self.tokens.append(token)
                 yield token
             if token.type in ("RPAR", "RSQB"):
                 brackets.pop()

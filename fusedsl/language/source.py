@@ -1,5 +1,6 @@
 """Places in rule files, and errors that point at them."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -12,6 +13,11 @@ _WIDEST_LINE = 160
 class Source(NamedTuple):
     name: str
     text: str
+
+    @classmethod
+    def of(cls, name: str, text: str) -> "Source":
+        """As the parser needs it: with plain line breaks, and one at the end."""
+        return cls(name, re.sub("\r\n?", "\n", text.removeprefix("\ufeff")) + "\n")
 
 
 class Span(NamedTuple):
@@ -44,6 +50,18 @@ class Span(NamedTuple):
 
     def to(self, last: "Span") -> "Span":
         return Span(self.source, self.start, last.end)
+
+
+class Suggestion(str):
+    """Help that offers another name, which an editor can put in."""
+
+    name: str
+
+    @classmethod
+    def of(cls, name: str, remark: str = "") -> "Suggestion":
+        help = cls(f"did you mean `{name}`{remark}?")
+        help.name = name
+        return help
 
 
 class Diagnostic(NamedTuple):

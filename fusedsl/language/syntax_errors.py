@@ -6,9 +6,9 @@ from lark import Token, UnexpectedInput, UnexpectedToken
 
 from fusedsl.errors import nearest
 from fusedsl.language.printer import RESERVED
-from fusedsl.language.source import Diagnostic, Source, Span
+from fusedsl.language.source import Diagnostic, Source, Span, Suggestion
 
-_KEYWORDS = {
+KEYWORDS = {
     "dialect",
     "import",
     "pattern",
@@ -76,7 +76,7 @@ def explain_syntax_error(error: UnexpectedInput, source: Source, open_: list[Tok
         text = ""
     found = f"`{text[:40]}`" if text else f"the end of the {'line' if token.value else 'file'}"
     span = Span(source, start, start + len(text))
-    keywords = sorted(_KEYWORDS & {name.strip("_").lower() for name in accepted})
+    keywords = sorted(KEYWORDS & {name.strip("_").lower() for name in accepted})
     expected = _expectation(accepted, keywords)
 
     unclosed = [b for b in open_ if b is not token and (b.line != token.line or text in "}")]
@@ -84,7 +84,7 @@ def explain_syntax_error(error: UnexpectedInput, source: Source, open_: list[Tok
     if text in RESERVED and "NAME" in accepted:
         help = f"`{text}` is reserved; choose another name"
     elif re.fullmatch(r"\w+", text) and (guess := nearest(text, keywords)):
-        help = f"did you mean `{guess}`?"
+        help = Suggestion.of(guess)
     elif unclosed:
         help = f"is the `{unclosed[-1]}` on line {unclosed[-1].line} closed?"
     elif token.type == "$END" and "RBRACE" in accepted:

@@ -1,0 +1,15 @@
+"""`fusedsl lsp`."""
+
+import argparse
+import gc
+
+from fusedsl.errors import FuseError
+
+
+def run(options: argparse.Namespace) -> None:
+    try:
+        from fusedsl.editing.server import server
+    except ImportError:
+        raise FuseError('the language server needs pygls: pip install "fusedsl[lsp]"') from None
+    gc.enable()  # unlike the other commands, this one runs for hours
+    server.start_io()

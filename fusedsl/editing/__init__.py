@@ -1,0 +1,1 @@
+"""Help for someone who edits rules: what the language server works out, and the server."""

@@ -1,0 +1,77 @@
+"""How ops and patterns are shown: their headings, attributes and comments."""
+
+from itertools import pairwise, takewhile
+
+from fusedsl.editing.context import Context, Definition
+from fusedsl.editing.outline import Word
+from fusedsl.ir.schema import OpSchema, Port
+from fusedsl.language import printer
+
+
+def description(context: Context, name: str) -> str:
+    """Of a pattern or op. Empty if there is none of that name."""
+    if definition := context.definitions.get(name):
+        first = heading(definition)
+    elif schema := _schema(context, name):
+        inputs, outputs = (", ".join(map(_port, each)) for each in (schema.inputs, schema.outputs))
+        first = f"op {name}({inputs}) -> {outputs}".removesuffix(" -> ")
+    else:
+        return ""
+    lines = [first, *(f"    attr {each}" for each in attributes(context, name).values())]
+    comment = _comment(definition) if definition else ""
+    return "\n\n".join(filter(None, ["\n".join(lines), comment]))
+
+
+def heading(definition: Definition) -> str:
+    outline, item = definition
+    words = list(takewhile(lambda word: word.text not in ("=", "{"), item.words))
+    return _on_one_line(outline.text[item.start : words[-1].end])
+
+
+def attributes(context: Context, op: str) -> dict[str, str]:
+    """Those that a rule can give, each as it would be declared."""
+    if definition := context.definitions.get(op):
+        text = definition.outline.text
+        return {w[0].text: _on_one_line(text[w[0].start : w[-1].end]) for w in declared(definition)}
+    schema, found = _schema(context, op), {}
+    for name, attribute in schema.attributes.items() if schema else ():
+        if not attribute.derived:
+            found[name] = f"{name}: {attribute.type}"
+            if attribute.default is not None and printer.can_write(attribute.default):
+                dtype = "dtype" if attribute.type == "dtype" else "float32"
+                found[name] += f" = {printer.literal(attribute.default, dtype)}"
+    return found
+
+
+def declared(definition: Definition) -> list[list[Word]]:
+    """The words that declare each attribute of an op."""
+    entries: list[list[Word]] = []
+    is_inside = False
+    for before, word in pairwise(definition.item.words):
+        if before.text == "attr" or (is_inside and before.text == "," and not before.callees):
+            entries.append([word])
+            is_inside = True
+        elif word.text == "}" or (word.starts_line and not before.callees and before.text != "="):
+            is_inside = False
+        elif is_inside and (word.text != "," or word.callees):
+            entries[-1].append(word)
+    return entries
+
+
+def _schema(context: Context, op: str) -> OpSchema | None:
+    """Its newest form."""
+    return next(reversed(context.dialect.revisions(op)), None)
+
+
+def _port(port: Port) -> str:
+    return port.name + ("..." if port.many else "?" if port.optional else "")
+
+
+def _comment(definition: Definition) -> str:
+    above = definition.outline.text[: definition.item.start].split("\n")[:-1]
+    lines = takewhile(lambda line: line.startswith("#"), map(str.strip, reversed(above)))
+    return "\n".join(line.removeprefix("#").strip() for line in reversed(list(lines)))
+
+
+def _on_one_line(text: str) -> str:
+    return " ".join(text.split())

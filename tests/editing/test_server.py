@@ -1,0 +1,238 @@
+"""`fusedsl lsp`, through the protocol. In a text, `§` marks the cursor."""
+
+import json
+import random
+import subprocess
+import sys
+import threading
+from itertools import count
+
+import pytest
+
+from fusedsl.editing import navigation
+from fusedsl.editing.colours import colours
+from fusedsl.editing.completion import completions
+from fusedsl.editing.context import Context
+from fusedsl.editing.outline import Kind, outline_of
+from fusedsl.editing.problems import problems
+from fusedsl.hosts.registry import DIALECTS
+from fusedsl.language.parser import tokens_of
+from fusedsl.language.source import Source
+from tests.support.data import PATTERNS, SCALE
+
+HEAD = 'import "lib/tensorflow.fuse"\n\n# Twice as much.\npattern double(t) = t + t\n\n'
+OP = "op Fused(x, b?) -> y {\n    attr gain: float = 1.0, axes: ints = [1, 2]\n}\n"
+RULE = "rule R {\n    input x\n    output y\n    match { y = MATCH }\n    replace { y = Fused(x) }\n}\n"
+
+
+class Editor:
+    def __init__(self, process, folder):
+        self.process, self.folder, self.numbers, self.opened = process, folder, count(1), set()
+        self.capabilities = self.ask("initialize", capabilities={}, processId=None)["capabilities"]
+        self.send(method="initialized", params={})
+
+    def send(self, **message):
+        data = json.dumps({"jsonrpc": "2.0", **message}).encode()
+        self.process.stdin.write(b"Content-Length: %d\r\n\r\n%s" % (len(data), data))
+        self.process.stdin.flush()
+
+    def wait_for(self, is_wanted):
+        while True:
+            headers = dict(
+                line.split(b": ") for line in iter(self.process.stdout.readline, b"\r\n")
+            )
+            message = json.loads(self.process.stdout.read(int(headers[b"Content-Length"])))
+            assert message.get("method") != "window/showMessage", message
+            if is_wanted(message):
+                return message
+
+    def ask(self, method, **params):
+        self.send(id=(number := next(self.numbers)), method=method, params=params or None)
+        return self.wait_for(lambda message: message.get("id") == number)["result"]
+
+    def type(self, text, name="a.fuse"):
+        """Nothing is ever saved."""
+        self.uri, self.version = (self.folder / name).as_uri(), next(self.numbers)
+        *above, line = text.partition("§")[0].split("\n")
+        self.cursor = {"line": len(above), "character": len(line.encode("utf-16-le")) // 2}
+        document, text = {"uri": self.uri, "version": self.version}, text.replace("§", "")
+        if name in self.opened:
+            change = {"textDocument": document, "contentChanges": [{"text": text}]}
+            self.send(method="textDocument/didChange", params=change)
+        else:
+            document |= {"languageId": "fuse", "text": text}
+            self.send(method="textDocument/didOpen", params={"textDocument": document})
+        self.opened.add(name)
+
+    def errors(self, text, name="a.fuse"):
+        self.type(text, name)
+        published = self.wait_for(lambda m: m.get("params", {}).get("version") == self.version)
+        return [
+            (d["range"]["start"]["line"], d["message"]) for d in published["params"]["diagnostics"]
+        ]
+
+    def at(self, method, text, **more):
+        self.type(text)
+        place = {"textDocument": {"uri": self.uri}, "position": self.cursor}
+        return self.ask(f"textDocument/{method}", **place, **more)
+
+
+@pytest.fixture(scope="module")
+def editor(tmp_path_factory):
+    command = [sys.executable, "-m", "fusedsl", "lsp"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        watchdog = threading.Timer(300, process.kill)
+        watchdog.start()
+        editor = Editor(process, tmp_path_factory.mktemp("rules é"))
+        yield editor
+        editor.ask("shutdown")
+        editor.send(method="exit")
+        process.stdin.close()
+        assert process.wait() == 0
+        watchdog.cancel()
+
+
+def with_match(match):
+    return HEAD + OP + RULE.replace("MATCH", match)
+
+
+def test_a_syntax_error_hides_no_other_error_and_causes_none(editor):
+    assert editor.errors(with_match("double(x)")) == []
+    text = with_match("Softpluss(double(x))").replace("t + t", "(t +") + "rule S {\n    inptu x\n"
+    found = dict(editor.errors(text))
+    assert sorted(found) == [3, 11, 15]
+    assert "did you mean `Softplus`?" in found[11]
+    assert "did you mean `input`?" in found[15]
+
+
+def test_an_import_is_read_as_it_stands_in_the_editor(editor):
+    (editor.folder / "b.fuse").write_text("pattern old(t) = t + t\n")
+    text = 'import "b.fuse"\n' + OP + RULE.replace("MATCH", "new(x)")
+    assert "`new`" in editor.errors(text)[0][1]
+    assert editor.errors("pattern new(t) = t + t\n", "b.fuse") == []
+    assert editor.errors(text) == []
+    editor.type("pattern new(t) = u\n", "b.fuse")
+    assert any(line == 0 and "b.fuse:1:" in message for line, message in editor.errors(text))
+    editor.type("", "b.fuse")
+
+
+def test_a_fix_is_placed_by_the_editors_count_of_columns(editor):
+    text = with_match('Conv2D(x, x, padding = "😀") + Softpluss§(x)').replace("\n", "\r\n")
+    span = {"start": {"line": 11, "character": 0}, "end": {"line": 11, "character": 0}}
+    (action,) = editor.at("codeAction", text, range=span, context={"diagnostics": []})
+    (edit,) = action["edit"]["changes"][editor.uri]
+    assert (edit["newText"], edit["range"]["end"]) == ("Softplus", editor.cursor)
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "also"),
+    [
+        (HEAD + "ru§", "pattern", {"rule"}),
+        ("dialect §", "tensorflow", {"onnx"}),
+        ('import "li§', "", {"lib/onnx.fuse"}),
+        ("rule R {\n    input x\n    §", "input", {"match"}),
+        ("rule R {\n    input x: §", "int", {"float16"}),
+        (HEAD + "rule R {\n input x\n match { y = Si§", "x", {"Sigmoid", "double", "is_float"}),
+        (
+            "dialect onnx\nrule R {\n input x\n match { y = Conv(Relu(x),\n §",
+            "auto_pad",
+            {"x", "Gemm"},
+        ),
+        (OP + "rule R {\n input x\n replace { y = Fused(x, g§) }\n}", "gain", {"axes"}),
+    ],
+)
+def test_completion(editor, text, first, also):
+    labels = [each["label"] for each in editor.at("completion", text)]
+    assert labels[0].startswith(first)
+    assert also <= set(labels)
+
+
+def test_nothing_is_offered_in_a_comment(editor):
+    assert editor.at("completion", HEAD + "# Si§") == []
+
+
+@pytest.mark.parametrize(
+    ("match", "shown"),
+    [
+        ("dou§ble(x", "pattern double(t)\n\nTwice as much."),
+        ("Leaky§Relu(x)", "op LeakyRelu(features) -> activations\n    attr alpha: float = 0.2"),
+        (
+            "§Fused(x)",
+            "op Fused(x, b?) -> y\n    attr gain: float = 1.0\n    attr axes: ints = [1, 2]",
+        ),
+        ("Fused(x, ga§in = 2.0)", "gain: float = 1.0"),
+        ("Relu(x§)", "input x"),
+    ],
+)
+def test_hover(editor, match, shown):
+    assert editor.at("hover", with_match(match))["contents"] == {
+        "kind": "plaintext",
+        "value": shown,
+    }
+
+
+def test_definitions(editor):
+    def line_of(match):
+        found = editor.at("definition", with_match(match))
+        return found["uri"], found["range"]["start"]["line"]
+
+    library = PATTERNS / "lib" / "tensorflow.fuse"
+    uri, line = line_of("is_fl§oat(x")
+    assert uri == library.as_uri()
+    assert library.read_text().split("\n")[line].startswith("pattern is_float(")
+    assert [line_of(m)[1] for m in ("§double(x)", "Relu(§x)", "Fused(x, §axes = [])")] == [3, 9, 6]
+    assert editor.at("definition", HEAD.replace("lib", "l§ib"))["uri"] == library.as_uri()
+    assert editor.at("definition", with_match("Re§lu(x)")) is None
+
+
+def test_outline_and_formatting(editor):
+    symbols = editor.at("documentSymbol", with_match("Relu(") + "pattern half(")
+    assert [each["name"] for each in symbols] == ["double", "Fused", "R", "half"]
+    options = {"tabSize": 8, "insertSpaces": False}
+    (edit,) = editor.at("formatting", "pattern  f(t)=t\n\n", options=options)
+    assert (edit["newText"], edit["range"]["end"]["line"]) == ("pattern f(t) = t\n", 2)
+    assert editor.at("formatting", "pattern  f(", options=options) == []
+
+
+def test_colours(editor):
+    text = "rule R { # é\n  match { match = Relu(f(x), k = 1.5"
+    data = editor.at("semanticTokens/full", text)["data"]
+    legend = editor.capabilities["semanticTokensProvider"]["legend"]["tokenTypes"]
+    line = column = 0
+    found = []
+    for down, across, length, kind, _ in zip(*[iter(data)] * 5, strict=True):
+        line, column = line + down, across if down else column + across
+        found.append(f"{text.splitlines()[line][column : column + length]}:{legend[kind]}")
+    assert " ".join(found) == (
+        "rule:keyword R:class # é:comment match:keyword match:variable =:operator Relu:class"
+        " f:function x:variable k:property =:operator 1.5:number"
+    )
+
+
+@pytest.mark.parametrize("path", sorted(PATTERNS.rglob("*.fuse")), ids=lambda path: path.stem)
+def test_the_outline_has_the_keywords_that_the_parser_has(path):
+    source = Source.of("", path.read_text())
+    plain = ("NAME", "BLANK", "BOOLEAN", "NUMBER")
+    spans = [
+        (a, b) for kind, a, b in tokens_of(source) if kind not in plain and source.text[a].isalpha()
+    ]
+    words = outline_of(source.text, path).words
+    assert [w.start for w in words if w.kind is Kind.KEYWORD] == [
+        w.start for w in words if any(a <= w.start < b for a, b in spans)
+    ]
+
+
+def test_any_half_written_text_gets_answers():
+    dice, whole = random.Random(0), (PATTERNS / "onnx" / "gelu.fuse").read_text()
+    broken = 0
+    for _ in range(25 * SCALE):
+        cut = dice.randrange(len(whole))
+        text = whole[:cut] + dice.choice(["", whole[cut + dice.randrange(30) :]]) + "\n"
+        context = Context(outline_of(text, PATTERNS / "onnx" / "new.fuse"), DIALECTS, {})
+        found = problems(context)
+        broken += bool(found)
+        assert all(0 <= each.start <= each.end <= len(text) for each in found)
+        assert completions(context, cut)[0] <= cut + 1
+        for word, _ in colours(context):
+            navigation.hover(context, word), navigation.definition(context, word)
+    assert broken > 10
