@@ -54,7 +54,7 @@ def measure(*words, repeats=3):
 
 def apply(folder, *words, fusions, repeats=3):
     cost = measure("-m", "fusedsl", "apply", *words, "-o", folder / "out", repeats=repeats)
-    rows = cost.output.split("\n\n")[0].splitlines()[1:]
+    rows = [row for row in cost.output.split("\n\n")[0].splitlines() if row[0].isdigit()]
     assert sum(int(row.split()[0].replace(",", "")) for row in rows) == fusions, cost.output
     return cost
 
@@ -155,7 +155,7 @@ def others(folder):
         ("The example, whole library", [library, example], 2, 9),
         ("575 detectors (100,000 nodes), that rule", [folder / "detectors.pb", *rpn], 575, 2),
         ("61 BERTs (100,000 nodes), whole library", [library, folder / "berts.pb"], 61 * 37, 2),
-        ("50 Faster R-CNNs (100,000 nodes), whole library", [library, folder / "rcnns.pb"], 200, 2),
+        ("50 Faster R-CNNs (100,000 nodes), whole library", [library, folder / "rcnns.pb"], 350, 2),
         ("The chain of 100,000, whole library", [library, chain], 5882, 2),
         (
             "The same with 200 more rules that match nothing",
