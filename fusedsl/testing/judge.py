@@ -20,6 +20,7 @@ _NOISE_MARGIN = 8.0
 _LEAST_TOLERANCE = TOLERANCES["float32"]
 """Also for float64, as `~` lets a constant be this far off."""
 _SMALL_CONSTANT = 10
+_LARGE_HALF, _LARGEST_HALF = 1000.0, 65504.0
 _HUGE = 1e18
 """A product of two such overflows float32."""
 _TINY = {"float16": 2e-4}
@@ -56,6 +57,7 @@ class Judge:
         self._infinities = [each for each in numbers if math.isinf(each)]
         self._random = np.random.default_rng(seed)
         self._is_half = any(each.dtype in HALVES for each in specimen.inputs)
+        self._is_all_half = self._is_half and not specimen.widens
 
     def fault(self, fused: bytes, rounds: int = 1) -> Fault | None:
         usable = self._baseline(rounds)
@@ -129,9 +131,9 @@ class Judge:
     def _compare(self, expected: Any, got: Any, *, finite_only: bool, is_mild: bool) -> Outcome:
         tolerance = max(TOLERANCES.get(expected.dtype.name, 0.0), _LEAST_TOLERANCE)
         # Half precision overflows so soon that any other order of the same steps may do so.
-        may_overflow = self._is_half and not is_mild and not self._specimen.widens
-        if may_overflow and expected.shape == got.shape and expected.dtype.name in TOLERANCES:
-            got = np.where(np.isfinite(got), got, expected).astype(got.dtype)
+        if self._is_all_half and expected.shape == got.shape and expected.dtype.name in TOLERANCES:
+            must_be_finite = is_mild and _largest(expected) < _LARGE_HALF
+            got = np.where(np.isfinite(got) | must_be_finite, got, expected).astype(got.dtype)
         return compare(expected, got, tolerance, finite_only=finite_only)
 
     def _is_rounding(
@@ -142,6 +144,9 @@ class Judge:
         `results` are the original's and the replacement's.
         """
         specimen, random = self._specimen, self._random
+        largest = sorted(map(_largest, feeds.values()))
+        if self._is_all_half and largest[1:] and largest[-1] * largest[-2] > _LARGEST_HALF:
+            return True  # a product may overflow inside one op, where it cannot be watched
         (watched,) = self._run(specimen.runnable, [feeds], watch=specimen.inner)
         series = watched.sites.values() if isinstance(watched, Observed) else ()
         if _leave_their_range([value for each in series for value in each], self._infinities):
@@ -161,12 +166,16 @@ class Judge:
         return False
 
 
+def _largest(array: Any) -> float:
+    return float(np.abs(array.astype("float64")).max(initial=0.0))
+
+
 def _is_negligible(expected: Any, got: Any, feeds: Feeds) -> bool:
     """Whether the results differ by about the inputs' last place, as kernels do in their tails."""
     dtype = expected.dtype.name
     if dtype not in NEXT_AFTER_ONE or (got.dtype, got.shape) != (expected.dtype, expected.shape):
         return False
-    largest = max((np.abs(each.astype("float64")).max() for each in feeds.values()), default=0.0)
+    largest = max(map(_largest, feeds.values()), default=0.0)
     own, single = NEXT_AFTER_ONE[dtype] - 1, NEXT_AFTER_ONE["float32"] - 1
     last_place = max(own * min(largest, 1.0), single * largest)
     wide = expected.astype("float64"), got.astype("float64")

@@ -162,9 +162,11 @@ def test_a_rule_without_a_case_needs_an_example_or_a_model(monkeypatch):
 
 
 def test_a_seed_decides_the_cases():
-    feeds = [outcome(CLIP, seed=seed).counterexample.feeds["x"] for seed in (1, 1, 2, 3, 4)]
+    feeds = [
+        outcome(CLIP, seed=seed).counterexample.feeds["x"].tobytes() for seed in (1, 1, 2, 3, 4)
+    ]
     assert feeds[0] == feeds[1]
-    assert len(set(map(float, feeds))) > 1
+    assert len(set(feeds)) > 1
 
 
 def test_a_saved_counterexample_fails_verification(cli, tmp_path):
