@@ -52,7 +52,7 @@ class CaseMaker:
         draws, specimen = self._specimen(given, random, weights)
         fused, run = self._fuse(specimen, runnable=True)
         seed = draws.any_of(FEEDS, "seed", range(100_000))
-        judge = Judge(specimen, self.survey.numbers, seed, self._runtime)
+        judge = Judge(specimen, self.survey, seed, self._runtime)
         if run.fusions:
             fault = judge.fault(fused, rounds)
         else:

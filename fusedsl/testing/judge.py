@@ -12,10 +12,12 @@ from fusedsl.ir.numbers import NEXT_AFTER_ONE
 from fusedsl.testing.draws import Unfit
 from fusedsl.testing.runtime import Runtime
 from fusedsl.testing.specimen import Specimen
+from fusedsl.testing.survey import Survey
 from fusedsl.testing.values import HALVES, Sampling
 from fusedsl.verifying.compare import TOLERANCES, Outcome, compare, is_telling
 
-_NUDGES = 8
+_NUDGES = (2, 2, 2, 2, 2, 2, 2, 2, 64, 64)
+"""In last places. Near a power of two, a small nudge leaves the rounding errors as they were."""
 _NOISE_MARGIN = 8.0
 _LEAST_TOLERANCE = TOLERANCES["float32"]
 """Also for float64, as `~` lets a constant be this far off."""
@@ -39,10 +41,7 @@ class Fault:
 
 
 class Judge:
-    def __init__(
-        self, specimen: Specimen, constants: Sequence[float], seed: int, runtime: Runtime
-    ) -> None:
-        """`constants` are those that the rule writes."""
+    def __init__(self, specimen: Specimen, survey: Survey, seed: int, runtime: Runtime) -> None:
         self._specimen, self._runtime = specimen, runtime
         self._fed = [each for each in specimen.inputs if each.elements is None]
         captured = [
@@ -52,9 +51,9 @@ class Judge:
             if type(each) in (int, float)
         ]
         self._has_small_constants = all(abs(each) <= _SMALL_CONSTANT for each in captured)
-        numbers = [*constants, *captured]
+        numbers = [*survey.numbers, *captured]
         self._sampling = Sampling(numbers, has_small_integers=not specimen.has_fixed_sizes)
-        self._infinities = [each for each in numbers if math.isinf(each)]
+        self._infinities = [*survey.infinities, *filter(math.isinf, captured)]
         self._random = np.random.default_rng(seed)
         self._is_half = any(each.dtype in HALVES for each in specimen.inputs)
         self._is_all_half = self._is_half and not specimen.widens
@@ -151,10 +150,13 @@ class Judge:
         series = watched.sites.values() if isinstance(watched, Observed) else ()
         if _leave_their_range([value for each in series for value in each], self._infinities):
             return True
-        for _ in range(_NUDGES):
+        for reach in _NUDGES:
             sites = [site for site in specimen.inner if random.random() < 0.5]
             others = [
-                {i.name: self._sampling.nudged(feeds[i.name], i.dtype, random) for i in self._fed}
+                {
+                    i.name: self._sampling.nudged(feeds[i.name], i.dtype, random, reach)
+                    for i in self._fed
+                }
                 for _ in range(4)
             ]
             sides = self._run(specimen.runnable, others, nudge=sites), self._run(fused, others)
@@ -183,7 +185,7 @@ def _is_negligible(expected: Any, got: Any, feeds: Feeds) -> bool:
 
 
 def _leave_their_range(values: Sequence[Any], infinities: Sequence[float]) -> bool:
-    """`infinities` are those that the rule itself writes, as in a mask. They are no overflow."""
+    """`infinities` are those that the match itself holds, as in a mask. They are no overflow."""
     has_nan = has_huge = False
     for value in values:
         wide = np.asarray(value, "float64")

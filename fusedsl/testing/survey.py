@@ -53,6 +53,7 @@ class Survey:
             if isinstance(guard, Declared) and not guard.is_weight
         }
         self.numbers = _numbers([*self.matched, *self._in_guards, *self._built])
+        self.infinities = [each for each in _numbers(self.matched) if math.isinf(each)]
         self.guard_numbers = _numbers(self._in_guards)
         self.int_numbers = [
             n for n in _numbers([*self.matched, *self._in_guards]) if type(n) is int

@@ -79,11 +79,12 @@ class Sampling:
             "negative": -np.abs(3 * normal),
         }[kind]
 
-    def nudged(self, array: Any, dtype: str, random: Any) -> Any:
-        """Changed in the last place. A value at a constant stays, as a tie is no matter of rounding."""
+    def nudged(self, array: Any, dtype: str, random: Any, reach: int) -> Any:
+        """Changed by up to `reach` last places. A value at a constant stays, as a tie is not rounding."""
         if dtype not in FLOATS:
             return array
-        steps = random.integers(-2, 3, array.shape) * (NEXT_AFTER_ONE[dtype] - 1)
+        reach = 2 if dtype in HALVES else reach
+        steps = random.integers(-reach, reach + 1, array.shape) * (NEXT_AFTER_ONE[dtype] - 1)
         with np.errstate(over="ignore"):
             is_tied = np.isin(array, as_dtype(self._constants, dtype)) | (array == np.round(array))
         is_tied &= np.abs(array) < 100
