@@ -25,6 +25,7 @@ class Probes:
         self, program: OnnxProgram, watch: Collection[Site], nudge: Collection[Site]
     ) -> None:
         self._taken = program.names
+        self._random = Random(repr(sorted(nudge, key=str)))  # other sites get other nudges
         self._protos = {graph.body: graph.proto for graph in program.graphs}
         main = program.bodies[0]
         # Inference reads the proto, so every dtype is asked for before that changes.
@@ -70,7 +71,7 @@ class Probes:
         body, step = value.node.body, NEXT_AFTER_ONE[dtype] - 1
         if body.dialect.opset < _ALLOWZERO_SINCE:
             return self._constant(body, [1 + step], Facts(dtype, ()))
-        steps = [1, *Random(len(self._taken)).choices(range(3), k=_PERIOD - 1)]
+        steps = [1, *self._random.choices(range(3), k=_PERIOD - 1)]
         table = self._constant(body, [1 + n * step for n in steps], Facts(dtype, (_PERIOD,)))
         zero, one, period = (self._constant(body, [n], Facts("int64", ())) for n in (0, 1, _PERIOD))
         places = self._add(body, "Range", zero, self._add(body, "Size", value.name), one)
