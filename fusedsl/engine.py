@@ -1,14 +1,12 @@
 """Applying rules to a whole model: converting it, fusing each body, and verifying if asked."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
 from fusedsl.analysis.calls import has_lost_its_callers, loops_last
-from fusedsl.errors import FuseError
 from fusedsl.hosts.model import Model, Program, Source
 from fusedsl.hosts.registry import runner
 from fusedsl.ir.graph import Node
@@ -248,14 +246,3 @@ def _explain_scopes(
     for body, ledger in zip(program.bodies, ledgers, strict=True):
         if ledger.unfused_scopes():
             explain_scopes(body, ledger, rules, spare)
-
-
-@contextmanager
-def naming_file(subject: object) -> Iterator[None]:
-    """Name the file in errors that arise once it has been read."""
-    try:
-        yield
-    except FuseError as error:
-        if str(error).startswith(str(subject)):
-            raise
-        raise type(error)(f"{subject}: {error}") from None

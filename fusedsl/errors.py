@@ -1,14 +1,37 @@
 """The errors that fusedsl raises, and helpers for wording them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class FuseError(Exception):
     """The root of every error that fusedsl raises on purpose."""
 
 
+class FileError(FuseError):
+    """One that names the file, and the place in it, that is at fault."""
+
+    def __init__(self, place: object, cause: str) -> None:
+        super().__init__(place, cause)
+
+    def __str__(self) -> str:
+        place, cause = self.args
+        return f"{place}: {cause}"
+
+
 class VerificationError(FuseError):
     """The fused model gave other results than the original."""
+
+
+@contextmanager
+def naming_file(path: object) -> Iterator[None]:
+    """Name the file in errors that arise once it has been read."""
+    try:
+        yield
+    except FileError:
+        raise
+    except FuseError as error:
+        raise type(error)(f"{path}: {error}") from None
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:

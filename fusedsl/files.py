@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from fusedsl.errors import FuseError
+from fusedsl.errors import FileError
 
 UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
@@ -20,7 +20,7 @@ def explaining(action: str, path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise FuseError(f"{path}: cannot {action}: {error.strerror or error}") from None
+        raise FileError(path, f"cannot {action}: {error.strerror or error}") from None
 
 
 class InputFile:
@@ -46,8 +46,8 @@ class InputFile:
                 yield
             finally:
                 if self._current_stamp() != self._stamp:
-                    raise FuseError(
-                        f"{self.path}: the file changed, or was moved, while it was in use"
+                    raise FileError(
+                        self.path, "the file changed, or was moved, while it was in use"
                     )
 
     def _current_stamp(self) -> tuple[int, ...]:
@@ -68,7 +68,7 @@ def open_input(path: Path, limit: int, limit_text: str) -> InputFile:
                     stream.write(piece)
         file = InputFile(path, stream)
     if file.size > limit:
-        raise FuseError(f"{path}: the file is larger than {limit_text}")
+        raise FileError(path, f"the file is larger than {limit_text}")
     return file
 
 
@@ -93,7 +93,7 @@ def staged(target: Path) -> Iterator[Path]:
     with explaining("write", target):
         destination = Path(os.path.realpath(target))
         if destination.exists() and not (destination.is_file() or destination.is_dir()):
-            raise FuseError(f"{target}: cannot write: it is not a regular file")
+            raise FileError(target, "cannot write: it is not a regular file")
         workshop = Path(tempfile.mkdtemp(prefix=".fusedsl-", dir=destination.parent))
         new, old = workshop / "new", workshop / "old"
         try:

@@ -11,6 +11,7 @@ from fusedsl.ir.graph import Value
 from fusedsl.ir.knowledge import (
     Elementwise,
     Filled,
+    Gathered,
     Joined,
     Multiplied,
     Permuted,
@@ -18,7 +19,6 @@ from fusedsl.ir.knowledge import (
     Repeated,
     Reshaped,
     Sliced,
-    Taken,
 )
 from fusedsl.ir.numbers import FLOATS, INTEGERS
 from fusedsl.ir.order import postorder
@@ -71,7 +71,7 @@ def _compute(value: Value, operands: Sequence[Any]) -> Any:
         case Joined(axis):
             join: Callable[..., Any] = np.stack if operands[0].ndim < len(shape) else np.concatenate
             return join(operands, axis)
-        case Taken(axis):
+        case Gathered(axis):
             return operands[0].take(operands[1], axis)
         case Reduced(function, axes):
             return getattr(np, function)(operands[0], axes).astype(wide)

@@ -9,6 +9,7 @@ from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.knowledge import (
     Elementwise,
     Filled,
+    Gathered,
     Joined,
     Multiplied,
     Permuted,
@@ -16,7 +17,6 @@ from fusedsl.ir.knowledge import (
     Repeated,
     Reshaped,
     Sliced,
-    Taken,
 )
 from fusedsl.ir.numbers import FLOATS, stored_as
 from fusedsl.ir.order import postorder
@@ -120,7 +120,7 @@ def _read_for_elements(value: Value) -> list[Value] | None:
             return [node.operands[operand]]
         case Joined(_, count):
             return node.operands[:count]
-        case Taken():
+        case Gathered():
             return node.operands[:2]
         case Elementwise() | Multiplied():
             return node.operands

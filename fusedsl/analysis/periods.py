@@ -7,13 +7,13 @@ from fusedsl.analysis.equivalence import Equivalence
 from fusedsl.ir.graph import Value
 from fusedsl.ir.knowledge import (
     Elementwise,
+    Gathered,
     Joined,
     Multiplied,
     Permuted,
     Repeated,
     Reshaped,
     Sliced,
-    Taken,
 )
 from fusedsl.ir.order import postorder
 from fusedsl.ir.sizes import product
@@ -79,9 +79,9 @@ def _operand_axes(value: Value, axis: int) -> list[_Axis]:
                 return [(part, axis) for part in parts]
             are_copies = all(Equivalence().same(parts[0], part) for part in parts)
             return [(parts[0], axis)] if are_copies else []
-        case Taken(along) if axis < along:
+        case Gathered(along) if axis < along:
             return [(operands[0], axis)]
-        case Taken(along) if _rank(operands[0]) - from_end > along:
+        case Gathered(along) if _rank(operands[0]) - from_end > along:
             return [(operands[0], _rank(operands[0]) - from_end)]
         case Multiplied((False, False)) if from_end == 1 and _rank(operands[1]) > 1:
             return [(operands[1], _rank(operands[1]) - 1)]

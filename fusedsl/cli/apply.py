@@ -12,8 +12,8 @@ from fusedsl.cli.answers import CheckFailed, print_json
 from fusedsl.cli.inputs import rules_and_model
 from fusedsl.cli.skips import PlacedRefusal, like_skips
 from fusedsl.cli.terminal import Output, Progress
-from fusedsl.engine import Options, Run, fuse, naming_file
-from fusedsl.errors import FuseError, VerificationError
+from fusedsl.engine import Options, Run, fuse
+from fusedsl.errors import FileError, FuseError, VerificationError, naming_file
 from fusedsl.hosts.model import Model, check_file_target
 from fusedsl.language.loader import rule_files
 from fusedsl.language.rules import RuleSet
@@ -72,14 +72,14 @@ def _check_targets(model: Model, target: Path, options: argparse.Namespace) -> N
         if target.is_file():
             check_file_target(target, inputs)
             if target.suffix.lower() == ".fuse":  # it may be one that a rule file imports
-                raise FuseError(f"{target}: the model would replace a rule file")
+                raise FileError(target, "the model would replace a rule file")
     if options.report:
         page = Path(options.report)
         check_file_target(page, inputs)
         if page.resolve().is_relative_to(target.resolve()):
-            raise FuseError(f"{page}: the report and the model need places of their own")
+            raise FileError(page, "the report and the model need places of their own")
         if page.is_file() and page.suffix.lower() not in (".html", ".htm"):
-            raise FuseError(f"{page}: the report would replace a file that is not a page")
+            raise FileError(page, "the report would replace a file that is not a page")
 
 
 def _write(model: Model, target: Path | None, result: Run, options: argparse.Namespace) -> None:

@@ -19,11 +19,10 @@ from fusedsl.engine import (
     Run,
     compile_rules,
     convert,
-    naming_file,
     read_program,
     run_rules,
 )
-from fusedsl.errors import FuseError, and_more, plural
+from fusedsl.errors import FuseError, and_more, naming_file, plural
 from fusedsl.language.rules import Rule
 from fusedsl.matching.finder import CompiledRule
 from fusedsl.rewriting.results import Fusion

@@ -13,7 +13,7 @@ from fusedsl.cli.answers import CheckFailed
 from fusedsl.cli.complaints import complain
 from fusedsl.cli.inputs import refuse_models
 from fusedsl.cli.terminal import say
-from fusedsl.errors import FuseError, plural
+from fusedsl.errors import FileError, FuseError, plural
 from fusedsl.language import limits
 from fusedsl.language.formatter import formatted
 from fusedsl.language.loader import TOO_LARGE, read_rule_file, rule_files
@@ -69,7 +69,7 @@ def _format_file(path: Path, *, only_check: bool) -> bool:
         return False
     if not only_check:
         if not os.access(path, os.W_OK):
-            raise FuseError(f"{path}: cannot write: the file is read-only")
+            raise FileError(path, "cannot write: the file is read-only")
         with files.staged(path) as temporary:
             files.write_bytes(temporary, [new])
             shutil.copymode(path, temporary)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fusedsl.analysis.scopes import Scopes
-from fusedsl.errors import FuseError, did_you_mean
+from fusedsl.errors import FileError, FuseError, did_you_mean
 from fusedsl.hosts import registry
 from fusedsl.hosts.model import Model
 from fusedsl.ir.graph import Body
@@ -18,16 +18,14 @@ _MODEL_SUFFIXES = (".pb", ".pbtxt", ".meta", ".onnx")
 def refuse_models(rule_paths: Sequence[Path], advice: str) -> None:
     for path in rule_paths:
         if path.suffix in _MODEL_SUFFIXES:
-            raise FuseError(f"{path}: expected rules here; {advice}")
+            raise FileError(path, f"expected rules here; {advice}")
 
 
 def rules_and_model(options: argparse.Namespace) -> tuple[RuleSet, Model]:
     *rule_paths, model_path = map(Path, options.paths)
     refuse_models(rule_paths, "the model goes last, and -o names the output")
     if model_path.suffix == ".fuse":
-        raise FuseError(
-            f"{model_path}: expected a model here; the model goes last, after the rules"
-        )
+        raise FileError(model_path, "expected a model here; the model goes last, after the rules")
     rules = load_rules(*rule_paths, enable=options.enable, disable=options.disable)
     if rule_paths and not rules and not options.disable:
         raise FuseError(f"{', '.join(map(str, rule_paths))}: there is no `rule` here")

@@ -7,7 +7,8 @@ from fusedsl.authoring.idioms import library_idioms
 from fusedsl.authoring.learn import learn
 from fusedsl.cli.inputs import find_scope
 from fusedsl.cli.terminal import Progress, say
-from fusedsl.engine import naming_file, read_program
+from fusedsl.engine import read_program
+from fusedsl.errors import naming_file
 from fusedsl.hosts.registry import DIALECTS, read_model
 from fusedsl.language.loader import Loader
 

@@ -8,8 +8,8 @@ from fusedsl.authoring.tree import Branch, branches
 from fusedsl.cli.answers import print_json
 from fusedsl.cli.inputs import find_scope
 from fusedsl.cli.terminal import Progress, say
-from fusedsl.engine import naming_file, read_program
-from fusedsl.errors import printable
+from fusedsl.engine import read_program
+from fusedsl.errors import naming_file, printable
 from fusedsl.hosts.registry import read_model
 
 _OPS_SHOWN = 5

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from fusedsl import files
-from fusedsl.errors import FuseError
+from fusedsl.errors import FileError, FuseError
 
 PROTOBUF_LIMIT = 2**31 - 1
 TOO_LARGE = "2 GB, which is protobuf's limit"
@@ -34,24 +34,24 @@ _CHECKPOINT_INDEX_END = bytes.fromhex("57fb808b247547db")
 
 
 def too_large(target: Path) -> FuseError:
-    return FuseError(f"{target}: the fused model would be larger than {TOO_LARGE}")
+    return FileError(target, f"the fused model would be larger than {TOO_LARGE}")
 
 
 def open_model_file(path: Path) -> files.InputFile:
     """Refuses one that is plainly not a graph."""
     if not os.path.lexists(path) and os.path.exists(f"{path}.index"):
-        raise FuseError(f"{path}: this is {_CHECKPOINT}")
+        raise FileError(path, f"this is {_CHECKPOINT}")
     if re.search(r"\.data-\d{5}-of-\d{5}$", path.name) and os.path.exists(path):
-        raise FuseError(f"{path}: this is {_CHECKPOINT}")
+        raise FileError(path, f"this is {_CHECKPOINT}")
     file = files.open_input(path, PROTOBUF_LIMIT, TOO_LARGE)
     head = file.read(0, 100)
     if not head:
-        raise FuseError(f"{path}: the file is empty")
+        raise FileError(path, "the file is empty")
     for signature, what in _SIGNATURES.items():
         if re.match(signature, head, re.DOTALL):
-            raise FuseError(f"{path}: this is {what}")
+            raise FileError(path, f"this is {what}")
     if file.read(max(file.size - 8, 0)) == _CHECKPOINT_INDEX_END:
-        raise FuseError(f"{path}: this is {_CHECKPOINT}")
+        raise FileError(path, f"this is {_CHECKPOINT}")
     return file
 
 

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 from fusedsl import files
-from fusedsl.errors import FuseError
+from fusedsl.errors import FileError, FuseError
 from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.facts import Facts
 from fusedsl.ir.graph import Body, BuiltNode, Node, Value
@@ -161,12 +161,12 @@ def beside(path: Path) -> Path:
 
 def check_file_target(target: Path, sources: Iterable[Path]) -> None:
     if any(files.same_file(target, source) for source in sources):
-        raise FuseError(f"{target}: this is an input; choose another name for the output")
+        raise FileError(target, "this is an input; choose another name for the output")
     with files.explaining("write", target):
         if target.is_dir():
-            raise FuseError(f"{target}: cannot write: it is a folder")
+            raise FileError(target, "cannot write: it is a folder")
         if not target.parent.is_dir():
-            raise FuseError(f"{target}: cannot write: there is no folder {target.parent}")
+            raise FileError(target, f"cannot write: there is no folder {target.parent}")
 
 
 def copy_except(source: Any, target: Any, left_out: str) -> None:

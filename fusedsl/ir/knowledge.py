@@ -72,10 +72,11 @@ class Multiplied:
 
 
 @dataclass(frozen=True, slots=True)
-class Taken:
+class Gathered:
     """The first operand's elements along an axis, at the indices in the second."""
 
     axis: int
+    """Counted from the front."""
 
 
 Effect = (
@@ -88,7 +89,7 @@ Effect = (
     | Filled
     | Reduced
     | Multiplied
-    | Taken
+    | Gathered
 )
 """What an op does, in terms that all dialects share."""
 

@@ -41,7 +41,6 @@ from fusedsl.language.terms import (
     Literal,
     Operation,
     Output,
-    Rearranged,
     Reference,
     Rest,
     SizeName,
@@ -479,7 +478,7 @@ class Inliner:
         is_reshape = schema.key == scope.module.dialect.reshape_op and not declared
         if is_reshape and operands[1:] and _is_by_effect(operands[1], mode):
             # Sizes say what the result is like, which -1 or 0 in the graph may say as well.
-            return [Rearranged(call.span, TENSOR, operands[:1], source=None, target=operands[1])]
+            return [self.tensors.reshaped(call, *operands[:2], is_matched=mode is Mode.MATCH)]
         first = self._intern(term, mode)
         return [first] + [Output(call.span, TENSOR, (first,), port) for port in range(1, count)]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from fusedsl import files
-from fusedsl.errors import FuseError
+from fusedsl.errors import FileError, FuseError
 from fusedsl.ir.dialect import Dialect
 from fusedsl.language import limits
 from fusedsl.language.cache import PACKAGE, Seen
@@ -31,7 +31,7 @@ def rule_files(path: Path) -> list[Path]:
             and not file.is_dir()
         ]
     if not found:
-        raise FuseError(f"{path}: the folder holds no .fuse files")
+        raise FileError(path, "the folder holds no .fuse files")
     return found
 
 

@@ -32,6 +32,10 @@ def _is(expression: Expression, operator: str) -> bool:
     return isinstance(expression, Form) and expression.operator == operator
 
 
+def _is_number(term: Term, number: int) -> bool:
+    return isinstance(term, Literal) and not term.is_index and term.value == number
+
+
 class TensorForms:
     def __init__(
         self, errors: list[Diagnostic], formula: Callable[[Expression, Scope], Term]
@@ -71,6 +75,18 @@ class TensorForms:
         if len(self._errors) == errors_before:
             self._check_factors(source, target)
         return Rearranged(call.span, TENSOR, (operand,), source=source, target=target)
+
+    def reshaped(self, call: Call, operand: Term, sizes: Term, *, is_matched: bool) -> Term:
+        """A reshape keeps every element, so in a match -1 says no more than `_`."""
+        if is_matched and is_list(sizes):
+            for zero in (size for size in sizes.parts if _is_number(size, 0)):
+                help = "name the size that it copies, or write `_`"
+                self._wrong(zero.span, "0 cannot stand among named sizes", help)
+            parts = (
+                Blank(size.span, ANY) if _is_number(size, -1) else size for size in sizes.parts
+            )
+            sizes = Formula(sizes.span, sizes.type, tuple(parts), "list")
+        return Rearranged(call.span, TENSOR, (operand,), source=None, target=sizes)
 
     def subscripted(self, form: Form, subject: Term, scope: Scope, *, binds: bool) -> Term:
         subscripts = self._entries(form.parts[1:], scope, binds)

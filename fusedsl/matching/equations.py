@@ -175,7 +175,7 @@ class Solver:
                 length, span = axis
                 bounds = zip(subscript.parts, span, strict=True)
                 self._queue += (Equation(bound, end, claim, length) for bound, end in bounds)
-                kept.append(-1)
+                kept.append(span[1] - span[0])
             else:
                 length, (start, stop) = axis
                 self._queue.append(Equation(subscript, start, claim, length))
@@ -194,11 +194,14 @@ class Solver:
 
 
 def _has_axes(result: Value, kept: Sequence[Size]) -> bool:
-    """Whether just the axes that the rule indexes are dropped. -1 stands for any length."""
+    """Whether just the axes that the rule indexes are dropped, and none is added.
+
+    A slice only drops or adds axes of length 1, so it is enough that those stand in the same places.
+    """
     sizes = result.sizes
     if sizes is None or len(sizes) != len(kept):
         return False
-    return all(wanted in (-1, size) for wanted, size in zip(kept, sizes, strict=True))
+    return all((wanted == 1) == (size == 1) for wanted, size in zip(kept, sizes, strict=True))
 
 
 def paired(parts: Sequence[Term], found: tuple[Any, ...]) -> list[tuple[Term, Any]] | None:

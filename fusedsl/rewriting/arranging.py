@@ -47,6 +47,11 @@ def moves_of(term: Rearranged, operand: Value, bindings: Bindings) -> Sequence[M
     return moves
 
 
+def are_lengths(sizes: Sizes, operand: Value) -> bool:
+    """False if one is a sign to the op, such as -1 for what is left over, or ONNX's 0 for a copy."""
+    return -1 not in sizes and (0 not in sizes or 0 in (operand.sizes or ()))
+
+
 def reshape_route(operand: Value, sizes: Sizes) -> Route:
     return shortest_route(operand, [] if operand.sizes == sizes else [Move(Reshaped(), sizes)])
 

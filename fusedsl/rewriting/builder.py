@@ -218,8 +218,10 @@ class Builder:
         if isinstance(term, Rearranged):
             if term.source:
                 route = arranging.route_for(term, operand, self._bindings)
+            elif arranging.are_lengths(sizes := self._sizes(term.target), operand):
+                route = arranging.reshape_route(operand, sizes)
             else:
-                route = arranging.reshape_route(operand, self._sizes(term.target))
+                return emit(self.body.dialect.reshape_op, operand, sizes)
             self.bypassed += (
                 value.node for value in route.chain[:-1] if value.node not in self.nodes
             )

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fusedsl import files
-from fusedsl.errors import FuseError, did_you_mean
+from fusedsl.errors import FileError, FuseError, did_you_mean
 from fusedsl.hosts.model import Entry
 from fusedsl.ir.facts import Facts, Shape, agree
 from fusedsl.ir.numbers import FLOATS, INTEGERS
@@ -101,8 +101,8 @@ def read_feeds(path: Path) -> dict[str, Any]:
         try:
             return dict(np.load(file, allow_pickle=False).items())
         except Exception:  # NumPy and zipfile have many ways to say so
-            raise FuseError(
-                f"{path}: not a .npz file of plain arrays, as numpy.savez writes"
+            raise FileError(
+                path, "not a .npz file of plain arrays, as numpy.savez writes"
             ) from None
 
 

@@ -188,6 +188,7 @@ ROTARY = """
             "  angles = Gather<axis = 1>(both, order)",
             0,
         ),
+        ("order = Constant<value_ints = [0, 0, 1, 1]>()  angles = Gather<axis = -1>(f, order)", 0),
         (
             "both = Concat<axis = 0>(f, f)  sizes = Constant<value_ints = [3, 4]>()"
             "  angles = Reshape(both, sizes)",

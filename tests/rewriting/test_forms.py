@@ -75,6 +75,25 @@ def test_an_index_drops_its_axis_and_a_slice_of_one_does_not(t):
     assert not fused(t, y, "x", "y = -x[:, 1:2]", "y = x").fusions
 
 
+def test_a_slice_of_one_is_not_an_index_with_a_new_axis_elsewhere():
+    import tensorflow as tf
+
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder("float32", [3, 4])
+        tf.negative(x[None, :, 0], name="moved")
+        tf.negative(x[:, 0, None], name="in_place")
+    text = "rule R { input x\noutput y\nmatch { y = -x[:, 0:1] }\nreplace { y = (-x)[:, 0:1] } }"
+    result = fusedsl.apply(fusedsl.parse_rules(text), graph.as_graph_def())
+    assert [fusion.node for fusion in result.fusions] == ["in_place/Neg"]
+
+
+def test_minus_one_beside_named_sizes_is_what_is_left_over(t):
+    x = data(t, (3, 5, 4), "b", "s")
+    y = t.unary("Neg", t.reshape(x, t.vector([t.length(x, 0), -1])))
+    parts = "x: [B, _, _]", "y = -Reshape(x, [B, -1])", "y = Reshape(-x, [B, -1])"
+    assert len(fused(t, y, *parts).fusions) == 1
+
+
 def test_sizes_are_bound_compared_and_built_at_run_time(t):
     x = data(t, (3, 5, 4), "b", "s")
     rows = t.binary("Mul", t.length(x, 1), t.length(x, 0))

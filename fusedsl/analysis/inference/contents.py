@@ -12,6 +12,7 @@ from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.knowledge import (
     Elementwise,
     Filled,
+    Gathered,
     Joined,
     Known,
     Multiplied,
@@ -19,7 +20,6 @@ from fusedsl.ir.knowledge import (
     Repeated,
     Reshaped,
     Sliced,
-    Taken,
 )
 from fusedsl.ir.numbers import FLOATS, INTEGERS, converted, stored_as
 from fusedsl.ir.sizes import Polynomial
@@ -48,7 +48,7 @@ def of_result(value: Value, known: Known, operands: Sequence[Known]) -> tuple[An
     effect, shape = known.effect, known.shape
     if type(effect) is Reshaped or (isinstance(effect, Reduced) and _reduces_nothing(effect)):
         return operands[0].values
-    if type(effect) in (Reduced, Multiplied, Taken):
+    if type(effect) in (Reduced, Multiplied, Gathered):
         return None
     if shape is None or None in shape or Polynomial in map(type, shape):
         return None

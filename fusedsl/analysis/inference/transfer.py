@@ -13,6 +13,7 @@ from fusedsl.ir import sizes
 from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.knowledge import (
     Elementwise,
+    Gathered,
     Joined,
     Known,
     Permuted,
@@ -21,7 +22,6 @@ from fusedsl.ir.knowledge import (
     Reshaped,
     Sizes,
     Sliced,
-    Taken,
 )
 from fusedsl.ir.sizes import Size, is_at_most, maximum, minimum
 
@@ -254,7 +254,7 @@ def gathered(source: Known, indices: Known, axis: int) -> Known:
     if indices.shape == () and type(index := elements(indices)[0]) is int:
         return indexed(source, axis, index)
     if source.values is None or indices.values is None or len(shape_of(source)) != 1:
-        return Known(shape, None, Taken(axis))
+        return Known(shape, None, Gathered(axis % len(shape_of(source))))
     return Known(shape, tuple(source.values[i] if type(i) is int else None for i in indices.values))
 
 

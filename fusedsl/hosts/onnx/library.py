@@ -10,7 +10,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from fusedsl.errors import FuseError
+from fusedsl.errors import FileError, FuseError
 from fusedsl.hosts.onnx.protos import ModelProto, TypeProto
 from fusedsl.hosts.pools import as_class
 
@@ -100,4 +100,4 @@ def from_text(text: str, encoding: str, subject: object) -> Any:
             return as_class(ModelProto, form.deserialize_proto(text, onnx.ModelProto()))
     except Exception as error:  # each form has a parser of its own
         cause = " ".join(str(error).split())[:200]
-        raise FuseError(f"{subject}: not a valid ONNX model in text form: {cause}") from None
+        raise FileError(subject, f"not a valid ONNX model in text form: {cause}") from None

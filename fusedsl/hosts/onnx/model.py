@@ -11,7 +11,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from fusedsl import files
-from fusedsl.errors import FuseError
+from fusedsl.errors import FileError, FuseError
 from fusedsl.hosts.model import LARGE_WEIGHT, beside, check_file_target, copy_except
 from fusedsl.hosts.onnx import external, library, structure
 from fusedsl.hosts.onnx.dialect import onnx_dialect
@@ -105,7 +105,7 @@ class OnnxModel:
     def check_target(self, target: Path) -> None:
         self._copies(target)
         if self._encoding_for(target) == _LOSSY and self.encoding != _LOSSY:
-            raise FuseError(f"{target}: this text form cannot hold all of a model; write a .onnx")
+            raise FileError(target, "this text form cannot hold all of a model; write a .onnx")
 
     def _encoding_for(self, target: Path) -> str:
         """ONNX's loader goes by the extension."""
@@ -117,7 +117,7 @@ class OnnxModel:
         try:
             return sorted(set(map(external.location_of, tensors)))
         except FuseError as error:
-            raise FuseError(f"{self.path}: {error}" if self.path else str(error)) from None
+            raise (FileError(self.path, str(error)) if self.path else error) from None
 
     def _copies(self, target: Path) -> dict[str, tuple[Path, Path]]:
         """For each location of external data that the output could not use: its file, and a copy."""
@@ -131,8 +131,8 @@ class OnnxModel:
         ):
             for index, location in enumerate(locations):
                 if external.leaves_folder(location):
-                    raise FuseError(
-                        f"{self.path}: its external data `{location}` is outside its folder"
+                    raise FileError(
+                        self.path, f"its external data `{location}` is outside its folder"
                     )
                 copies[location] = (
                     folder / location,
@@ -175,5 +175,5 @@ def from_file(file: files.InputFile, encoding: str) -> OnnxModel:
         proto = library.from_text(files.decode(file.read()), encoding, file.path)
     # The opset is stored after the graph, so a file that ends early lacks one or the other.
     if not proto.HasField("graph") or (proto.ir_version >= 3 and not proto.opset_import):
-        raise FuseError(f"{file.path}: the file is cut off or damaged, or is not an ONNX model")
+        raise FileError(file.path, "the file is cut off or damaged, or is not an ONNX model")
     return OnnxModel(proto, file.path, encoding, left)

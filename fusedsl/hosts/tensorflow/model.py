@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fusedsl import files
-from fusedsl.errors import FuseError
+from fusedsl.errors import FileError, FuseError
 from fusedsl.hosts import formats
 from fusedsl.hosts.model import LARGE_WEIGHT, beside, check_file_target, copy_except
 from fusedsl.hosts.tensorflow import reading, writing
@@ -97,7 +97,7 @@ class TensorFlowModel:
         check_file_target(target, [self.path] if self.path else [])
         if self._as_text(target) and not self.is_text and writing.has_unknown_fields(self.proto):
             cause = "the model has fields that this release does not know, and text would lose them"
-            raise FuseError(f"{target}: {cause}; write a .pb")
+            raise FileError(target, f"{cause}; write a .pb")
 
     def save(self, target: Path) -> None:
         self.check_target(target)
@@ -157,4 +157,4 @@ def graph_file(folder: Path) -> Path:
     hint = f"; did you mean {inner[-1]}?" if inner else ""
     if is_checkpoint and not hint:
         hint = "; a checkpoint holds no graph, so pass its .meta file or export a SavedModel"
-    raise FuseError(f"{folder}: the folder is not a SavedModel, as it has no saved_model.pb{hint}")
+    raise FileError(folder, f"the folder is not a SavedModel, as it has no saved_model.pb{hint}")

@@ -7,7 +7,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from fusedsl import files
-from fusedsl.errors import FuseError
+from fusedsl.errors import FileError
 from fusedsl.hosts import weights
 from fusedsl.hosts.tensorflow.protos import message
 
@@ -38,7 +38,7 @@ def parse_binary(file: files.InputFile) -> tuple[Any, weights.Weights]:
             continue
         if _holds_graph(proto):
             return proto, left
-    raise FuseError(f"{file.path}: the file is cut off or damaged, or is not {_FORMS}")
+    raise FileError(file.path, f"the file is cut off or damaged, or is not {_FORMS}")
 
 
 def _holds_graph(proto: Any) -> bool:
@@ -63,7 +63,7 @@ def parse_text(data: bytes, path: Path) -> Any:
             if first.end() == len(text) and not first[1]
             else f"is text, but not {_FORMS}"
         )
-        raise FuseError(f"{path}: the file {cause}")
+        raise FileError(path, f"the file {cause}")
     _refuse_lost_characters(text, path)
     try:
         proto = text_format.Parse(text, message(kind)(), descriptor_pool=message.pool)
@@ -74,11 +74,11 @@ def parse_text(data: bytes, path: Path) -> Any:
         cause = re.sub(r"^\d+:\d+ : ('.*?': )?", "", str(error), flags=re.DOTALL)[:200]
         if (error.GetLine() or 0) >= text.rstrip().count("\n") + 1:
             cause += " (is the file cut off?)"
-        raise FuseError(f"{path}{place}: not a valid text {kind}: {cause}") from None
+        raise FileError(f"{path}{place}", f"not a valid text {kind}: {cause}") from None
     except Exception as error:  # the parser lets many kinds escape: deep nesting, bad escapes
-        raise FuseError(f"{path}: not a valid text {kind}: {str(error)[:200]}") from None
+        raise FileError(path, f"not a valid text {kind}: {str(error)[:200]}") from None
     if not any(graph.node or graph.library.function for graph in graph_defs(proto)):
-        raise FuseError(f"{path}: the file holds no graph")
+        raise FileError(path, "the file holds no graph")
     return proto
 
 
@@ -89,4 +89,4 @@ def _refuse_lost_characters(text: str, path: Path) -> None:
     for number, line in enumerate(text.split("\n"), 1):
         code = re.match(r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[^#])*+""", line)
         if code and "\ufffd" in code[0]:
-            raise FuseError(f"{path}:{number}: this line is not UTF-8; save the file as UTF-8")
+            raise FileError(f"{path}:{number}", "this line is not UTF-8; save the file as UTF-8")

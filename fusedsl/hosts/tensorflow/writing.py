@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fusedsl import files
-from fusedsl.errors import FuseError
+from fusedsl.errors import FileError
 from fusedsl.hosts.formats import PROTOBUF_LIMIT, too_large
 from fusedsl.hosts.tensorflow.protos import message
 
@@ -37,21 +37,22 @@ def has_unknown_fields(proto: Any) -> bool:
 def check_folder_target(target: Path, source: Path) -> None:
     ours, theirs = Path(os.path.realpath(target)), Path(os.path.realpath(source))
     if ours.is_relative_to(theirs) or theirs.is_relative_to(ours):
-        raise FuseError(f"{target}: this overlaps the input folder; choose another for the output")
+        raise FileError(target, "this overlaps the input folder; choose another for the output")
     with files.explaining("write", target):
         if not ours.parent.is_dir():
-            raise FuseError(f"{target}: cannot write: there is no folder {target.parent}")
+            raise FileError(target, f"cannot write: there is no folder {target.parent}")
         if not ours.exists():
             return
         if not ours.is_dir():
-            raise FuseError(f"{target}: a SavedModel is a folder, and this is a file")
+            raise FileError(target, "a SavedModel is a folder, and this is a file")
         receipt = ours / RECEIPT
         if any(ours.iterdir()) and not (
             receipt.is_file() and receipt.read_bytes() == _receipt(ours)
         ):
-            raise FuseError(
-                f"{target}: the folder is not an earlier output, or has changed since;"
-                " remove it or choose another"
+            raise FileError(
+                target,
+                "the folder is not an earlier output, or has changed since;"
+                " remove it or choose another",
             )
 
 
@@ -72,7 +73,7 @@ def write_folder(target: Path, source: Path, name: str, pieces: Iterable[bytes])
 
 
 def _raise(error: OSError) -> None:
-    raise FuseError(f"{error.filename}: cannot read: {error.strerror}")
+    raise FileError(error.filename, f"cannot read: {error.strerror}")
 
 
 def _receipt(folder: Path) -> bytes:
