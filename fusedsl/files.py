@@ -12,6 +12,7 @@ from typing import BinaryIO
 from fusedsl.errors import FileError
 
 UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_CHUNK = 1 << 17
 
 
 @contextmanager
@@ -37,6 +38,13 @@ class InputFile:
         with self.reading():
             self.stream.seek(start)
             return self.stream.read((self.size if stop is None else stop) - start)
+
+    def chunks(self, start: int, stop: int) -> Iterator[bytes]:
+        """A change to the file is noticed after the last of them."""
+        with self.reading():
+            self.stream.seek(start)
+            for place in range(start, stop, _CHUNK):
+                yield self.stream.read(min(_CHUNK, stop - place))
 
     @contextmanager
     def reading(self) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 
 from fusedsl.errors import FuseError, did_you_mean
@@ -26,7 +27,9 @@ def load_rules(
     wanted, unwanted = names(enable), names(disable)
     given = read_rules(flat) if paths else []
     own = {rule.name for rule in given}
-    bundled = bundled_rules() if set(wanted) - own or not paths else []
+    bundled: list[Rule] = []
+    if set(wanted) - own or not paths:
+        bundled = read_rules([BUNDLED], general_only=not (wanted or unwanted))
     known = own | {rule.name for rule in bundled}
     networks = {name for rule in (*given, *bundled) for name in rule.networks}
     for name in wanted:
@@ -49,14 +52,17 @@ def parse_rules(text: str, *, name: str = "<rules>") -> RuleSet:
     return RuleSet(tuple(Loader(DIALECTS).load_text(text, name)))
 
 
-def read_rules(paths: Sequence[Path]) -> list[Rule]:
+def read_rules(paths: Sequence[Path], *, general_only: bool = False) -> list[Rule]:
+    """The general rules are cached ahead of the others, as most runs need only those."""
     found = [file for path in paths for file in rule_files(path)]
-    rules: list[Rule] | None = cache.recall(found)
-    if rules is None:
+    count = 1 if general_only else 2
+    groups = cache.recall(found, count)
+    if groups is None:
         loader = Loader(DIALECTS)
         rules = loader.load_files(found)
-        cache.keep(found, loader.seen, rules)
-    return rules
+        groups = [[r for r in rules if not r.network], [r for r in rules if r.network]]
+        cache.keep(found, loader.seen, groups)
+    return sorted(chain(*groups[:count]), key=lambda rule: (rule.name, rule.dialect))
 
 
 def bundled_rules() -> list[Rule]:

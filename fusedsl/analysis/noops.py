@@ -13,12 +13,13 @@ _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "power": 1}
 _COMMUTING = ("add", "multiply")
 
 
-class Stop(NamedTuple):
-    """A value that equals another further downstream."""
+class Spelling(NamedTuple):
+    """A value that equals another one, such as one further downstream."""
 
     value: Value
-    skipped: tuple[Node, ...]
-    """The no-ops between the two, with their helpers."""
+    """A result of a real or virtual node."""
+    helpers: tuple[Node, ...] = ()
+    """The real nodes that are passed over on the way to it: no-ops, and what only they need."""
 
 
 class NoOps:
@@ -28,39 +29,40 @@ class NoOps:
         self._arithmetic = {op for ops in signs for op in ops} | {dialect.power_op}
         self.ops = self._arithmetic | dialect.cast_ops | dialect.layout_ops | dialect.slicing_ops
         """Those that can be one. So can a constant that has a control input."""
-        self._steps: dict[Value, Stop | None] = {}
+        self._steps: dict[Value, Spelling | None] = {}
+        self._may_pass: dict[Node, bool] = {}
 
-    def step(self, value: Value) -> Stop | None:
+    def step(self, value: Value) -> Spelling | None:
         """The nearest value upstream that `value` is a no-op of."""
         value = value.source
         if value.node.op not in self.ops and not value.node.control_inputs:
             return None
         if value not in self._steps:
             stop = self._find(value)
-            self._steps[value] = stop and Stop(stop.value, stop.skipped + self._settings(stop))
+            self._steps[value] = stop and Spelling(stop.value, stop.helpers + self._settings(stop))
         return self._steps[value]
 
     def may_pass(self, node: Node) -> bool:
         """Whether it may be a no-op, or a part of a chain that is one."""
-        if node.op not in self.ops:
-            return False
-        is_move = node.op in self._dialect.layout_ops and layouts.data_operand(node.result)
-        return bool(is_move or self.step(node.result))
+        if node not in self._may_pass:
+            is_move = node.op in self._dialect.layout_ops and layouts.data_operand(node.result)
+            self._may_pass[node] = node.op in self.ops and bool(is_move or self.step(node.result))
+        return self._may_pass[node]
 
-    def stops(self, value: Value) -> list[Stop]:
+    def stops(self, value: Value) -> list[Spelling]:
         """`value`, and those behind it, nearest first. Nobody writes more than a few in a row."""
-        stops = [Stop(value, ())]
+        stops = [Spelling(value, ())]
         while len(stops) <= layouts.LONGEST_CHAIN and (step := self.step(stops[-1].value)):
-            stops.append(Stop(step.value, stops[-1].skipped + step.skipped))
+            stops.append(Spelling(step.value, stops[-1].helpers + step.helpers))
         return stops
 
-    def _settings(self, stop: Stop) -> tuple[Node, ...]:
+    def _settings(self, stop: Spelling) -> tuple[Node, ...]:
         """What computes the no-ops' other operands, such as the shape of a reshape."""
-        data = {stop.value.source.node, *stop.skipped}
-        others = (v for node in stop.skipped for v in node.operands if v.source.node not in data)
+        data = {stop.value.source.node, *stop.helpers}
+        others = (v for node in stop.helpers for v in node.operands if v.source.node not in data)
         return tuple(helper for value in others for helper in self._constants.helpers(value))
 
-    def _find(self, value: Value) -> Stop | None:
+    def _find(self, value: Value) -> Spelling | None:
         node, dialect = value.node, self._dialect
         if node.is_constant:
             return _entered(node)
@@ -76,7 +78,7 @@ class NoOps:
             operand = _sliced_whole(value)
         elif node.op in dialect.layout_ops:
             return _same_layout(value)
-        return Stop(operand, (node,)) if operand else None
+        return Spelling(operand, (node,)) if operand else None
 
     def _beside_a_neutral(self, value: Value) -> Value | None:
         first, second = value.node.inputs
@@ -99,14 +101,14 @@ class NoOps:
         return None
 
 
-def _same_layout(value: Value) -> Stop | None:
+def _same_layout(value: Value) -> Spelling | None:
     values = layouts.chain(value)
     for length in range(2, len(values) + 1):
         operand = values[length - 1]
         is_copy = length == 2 and len(value.node.inputs) == 1 and value.node.schema.commutative
         is_alike = value.sizes is not None and value.sizes == operand.sizes
         if is_copy or (is_alike and layouts.keeps_order(values[:length])):
-            return Stop(operand, tuple(each.source.node for each in values[: length - 1]))
+            return Spelling(operand, tuple(each.source.node for each in values[: length - 1]))
     return None
 
 
@@ -116,11 +118,11 @@ def _sliced_whole(value: Value) -> Value | None:
     return operand if operand and value.sizes is not None and value.sizes == operand.sizes else None
 
 
-def _entered(constant: Node) -> Stop | None:
+def _entered(constant: Node) -> Spelling | None:
     """An optimiser folds a constant into the loop that it enters, and leaves the copy waiting there."""
     for awaited in constant.control_inputs:
         if awaited.schema.role is Role.ENTER and awaited.attribute("is_constant"):
             original = awaited.operands[0].source.node if awaited.operands else awaited
             if original.is_constant and hold_the_same(constant, original):
-                return Stop(awaited.result, (constant,))
+                return Spelling(awaited.result, (constant,))
     return None

@@ -6,11 +6,11 @@ remainder.
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from fusedsl.analysis.constants import Constants
 from fusedsl.analysis.loops.finder import Loops
-from fusedsl.analysis.noops import NoOps
+from fusedsl.analysis.noops import NoOps, Spelling
 from fusedsl.analysis.virtual import VirtualNode
 from fusedsl.ir.facts import Facts
 from fusedsl.ir.graph import Body, Node, Value
@@ -20,13 +20,6 @@ from fusedsl.ir.schema import OpSchema, Port
 
 OTHER_SIGN = {"*": "/", "/": "*", "+": "-", "-": "+"}
 _BUNDLE = OpSchema("list of operands", (Port("values", many=True),), (Port("list"),), pure=True)
-
-
-class Spelling(NamedTuple):
-    value: Value
-    """A result of a real or virtual node."""
-    helpers: tuple[Node, ...] = ()
-    """The real nodes that are passed over on the way to it."""
 
 
 class Spellings:
@@ -48,26 +41,27 @@ class Spellings:
     def of(self, value: Value, ops: Collection[str], *, respell: bool) -> list[Spelling]:
         """Those that are the result of one of `ops`, the plain one first."""
         source = value.source
-        if source.node.op in self._loop_ends and not RESULT_OPS.isdisjoint(ops):
-            return self._of_loop(source, (), ops)
-        if source.node.op not in self._noops.ops and not source.node.control_inputs:
-            return [Spelling(source)] if source.node.op in ops else []
-        if source not in self._plain:
-            self._plain[source] = [Spelling(v.source, n) for v, n in self._noops.stops(source)]
         found = []
-        for plain in self._plain[source]:
+        for plain in self._plain.get(source) or self._find_plain(source):
             stop, skipped = plain
             op = stop.node.op
-            if op in ops:
-                found.append(plain)
-            elif op in self._loop_ends and not RESULT_OPS.isdisjoint(ops):
+            if op in self._loop_ends and not RESULT_OPS.isdisjoint(ops):
                 found += self._of_loop(stop, skipped, ops)
+            elif op in ops:
+                found.append(plain)
             if respell and op in self._other_ops and self._other_ops[op] in ops:
                 if stop not in self._respelt:
                     self._respelt[stop] = list(self._respell(stop, self._signs[op]))
                 others = self._respelt[stop]
                 found += [Spelling(v, skipped + n) for v, n in others] if skipped else others
         return found
+
+    def _find_plain(self, source: Value) -> Sequence[Spelling]:
+        """The value itself, and those behind its no-ops."""
+        plain = self._noops.stops(source)
+        plain[1:] = [Spelling(value.source, helpers) for value, helpers in plain[1:]]
+        self._plain[source] = plain
+        return plain
 
     def _of_loop(
         self, value: Value, skipped: tuple[Node, ...], ops: Collection[str]

@@ -15,6 +15,7 @@ from fusedsl.compiling.vertices import (
     PortVertex,
     SliceVertex,
     Vertex,
+    host_ops,
     ops_that_invert,
 )
 from fusedsl.ir import loops
@@ -84,7 +85,7 @@ def _certain_ops(roots: list[Term], dialect: Dialect) -> set[tuple[str, ...]]:
             groups[term].add((loops.INDEX.name,))
         elif isinstance(term, Operation):
             inverting = () if term in roots else ops_that_invert(term, dialect)
-            groups[term].add(OpVertex.of(term, dialect).host_ops + inverting)
+            groups[term].add(host_ops(term, dialect) + inverting)
     return set().union(*(groups[root] for root in roots))
 
 

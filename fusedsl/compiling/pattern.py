@@ -106,10 +106,10 @@ class Pattern:
             if isinstance(head, OpVertex):
                 ops.update(head.term.ops)
             elif isinstance(head, LayoutVertex) and self.parts[head]:
-                behind, _ = self._ops(self.parts[head][0])  # the chain may be empty
-                if behind is None:
+                operand_ops, _ = self._ops(self.parts[head][0])  # the chain may be empty
+                if operand_ops is None:
                     return None, True
-                ops.update(behind, self._dialect.layout_ops)
+                ops.update(operand_ops, self._dialect.layout_ops)
             elif isinstance(head, SliceVertex):
                 ops.update(self._dialect.slicing_ops)
             elif isinstance(head, ConstantVertex) and head.term.type != FULL:

@@ -113,10 +113,7 @@ class OpVertex(Vertex):
     @classmethod
     def of(cls, term: Operation, dialect: Dialect) -> "OpVertex":
         given = tuple(not isinstance(part, Blank) for part in term.parts)
-        respelt = (
-            dialect.operators[OTHER_SIGN[term.operator]] if term.operator in OTHER_SIGN else ()
-        )
-        return cls(term, given, term.ops + respelt, bool(ops_that_invert(term, dialect)))
+        return cls(term, given, host_ops(term, dialect), bool(ops_that_invert(term, dialect)))
 
     def fits(self, value: Value) -> bool:
         source = value.source
@@ -170,6 +167,13 @@ class OpVertex(Vertex):
 
     def attribute(self, node: Node, name: str) -> Any:
         return self.schema(node).value_of(name, node.attributes)
+
+
+def host_ops(term: Operation, dialect: Dialect) -> tuple[str, ...]:
+    """Its own, and those of the other sign."""
+    if term.operator not in OTHER_SIGN:
+        return term.ops
+    return term.ops + dialect.operators[OTHER_SIGN[term.operator]]
 
 
 def ops_that_invert(term: Operation, dialect: Dialect) -> tuple[str, ...]:

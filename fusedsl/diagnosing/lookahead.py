@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from itertools import islice
 
-from fusedsl.analysis.spellings import Spelling
+from fusedsl.analysis.noops import Spelling
 from fusedsl.analysis.virtual import VirtualNode
 from fusedsl.compiling.constants import allows_surplus, has_known_elements, surplus_rank
 from fusedsl.compiling.pattern import Edge, Pattern

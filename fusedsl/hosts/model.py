@@ -69,6 +69,9 @@ class Model(Source, Protocol):
 
     def copy(self) -> "Model": ...
 
+    def as_class(self, kind: Any) -> Any:
+        """A copy of the proto, in a class of the caller's."""
+
     def light_copy(self, workshop: Path) -> "Model":
         """A copy to fuse and run, but not to save, which does not hold the large weights again.
 

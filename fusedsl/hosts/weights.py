@@ -26,7 +26,6 @@ _SIGN = b"fusedsl:elements"
 _MARKER = re.compile(_SIGN + rb"([0-9a-f]{8})([0-9a-f]{8})")
 _PATIENCE = 1000
 """A message with more plain fields is a long list, which protobuf reads faster than we skip it."""
-_CHUNK = 1 << 17
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,8 +85,7 @@ class Weights:
                 yield piece
                 continue
             assert self.file is not None
-            for start in range(piece.start, piece.stop, _CHUNK):
-                yield self.file.read(start, min(start + _CHUNK, piece.stop))
+            yield from self.file.chunks(piece.start, piece.stop)
 
 
 class _InFile(Span):

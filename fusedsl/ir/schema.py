@@ -87,6 +87,15 @@ class OpSchema:
         return any(port.mutable for port in self.outputs)
 
     @cached_property
+    def keeps_dtype(self) -> bool:
+        """Whether its first result has the dtype of its first operand, and no attribute says which."""
+        if not (self.inputs and self.outputs) or self.inputs[0].mixed or self.outputs[0].many:
+            return False
+        variable = self.outputs[0].type_variable
+        is_shared = bool(variable) and variable == self.inputs[0].type_variable
+        return is_shared and variable not in self.attributes
+
+    @cached_property
     def takes_strings(self) -> bool:
         return any("string" in dtypes for dtypes in self.allowed_dtypes.values())
 

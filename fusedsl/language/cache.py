@@ -42,26 +42,30 @@ def path_for(name: str) -> Path | None:
     return None
 
 
-def recall(sources: Sequence[Path]) -> Any:
-    """What was kept for these files, or None if any that had a part in it has changed since."""
+def recall(sources: Sequence[Path], count: int) -> list[Any] | None:
+    """The first `count` values kept for these files, or None if any file they need has changed."""
     path = _entry(sources)
     # Whatever is wrong with an entry, building anew mends it.
     with suppress(Exception), open(path or "", "rb") as file:
         code, seen = pickle.load(file)
         if code == _code_digest() and all(_still_holds(*each) for each in seen.items()):
-            return pickle.load(file)
+            unpickler = pickle.Unpickler(file)
+            return [unpickler.load() for _ in range(count)]
     return None
 
 
-def keep(sources: Sequence[Path], seen: Mapping[Path, Seen], value: Any) -> None:
-    """`seen` has every path that was looked at in building `value`."""
+def keep(sources: Sequence[Path], seen: Mapping[Path, Seen], values: Sequence[Any]) -> None:
+    """`seen` has every path that was looked at in building `values`."""
     if sum(len(each.content or b"") for each in seen.values()) < _LEAST_BYTES:
         return
     if (path := _entry(sources)) is None:
         return
     with suppress(OSError, FuseError, RecursionError, pickle.PicklingError):
-        with files.staged(path) as temporary:
-            temporary.write_bytes(pickle.dumps((_code_digest(), seen)) + pickle.dumps(value))
+        with files.staged(path) as temporary, temporary.open("wb") as file:
+            pickle.dump((_code_digest(), seen), file)
+            pickler = pickle.Pickler(file)  # one for all, so that what they share stays shared
+            for value in values:
+                pickler.dump(value)
         entries = sorted(path.parent.glob("rules-*"), key=os.path.getmtime)
         for old in entries[:-_MOST_ENTRIES]:
             old.unlink()

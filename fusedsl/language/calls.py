@@ -1,6 +1,7 @@
 """Checking one use of an op against its schema."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from fusedsl.errors import plural
 from fusedsl.ir.order import postorder
@@ -28,6 +29,7 @@ def misuses(
         yield Diagnostic(term.span, message)
 
 
+@lru_cache(maxsize=1024)
 def fits(term: Operation, schema: OpSchema) -> bool:
     """Whether `term` can be built as this revision of its op."""
     return not any(misuses(term, schema, dict.fromkeys(term.attributes, term.span), matching=False))

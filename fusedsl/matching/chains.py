@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from fusedsl.analysis.spellings import Spelling
+from fusedsl.analysis.noops import Spelling
 from fusedsl.analysis.virtual import real_nodes
 from fusedsl.ir.graph import Node, Value
 

@@ -195,7 +195,7 @@ class _Decoder:
         for first, second in queue:
             ours, theirs = equivalence.bare(first), equivalence.bare(second)
             if theirs is not second.source:
-                helpers.update(dict.fromkeys(snapshot.noops.stops(second)[-1].skipped))
+                helpers.update(dict.fromkeys(snapshot.noops.stops(second)[-1].helpers))
             below = [pair for pair in equivalence.operand_pairs(first, second) if pair not in seen]
             if ours.node not in matched:
                 others.append((first, second))

@@ -354,13 +354,17 @@ def _size(value: tuple[Any, ...], known: dict[int, int]) -> int:
     return known[id(value)]
 
 
+def _is_too_large(value: tuple[Any, ...]) -> bool:
+    if len(value) > _LONGEST_LIST:
+        return True
+    return tuple in map(type, value) and _size(value, {}) > _MOST_ELEMENTS
+
+
 def _apply(name: str, values: Sequence[Any]) -> Any:
     result = _FUNCTIONS[_OPPOSITES.get(name, name)](*values)
     if type(result) is int and result.bit_length() > 64:
         raise OverflowError
-    if type(result) is tuple and (
-        len(result) > _LONGEST_LIST or _size(result, {}) > _MOST_ELEMENTS
-    ):
+    if type(result) is tuple and _is_too_large(result):
         raise OverflowError
     return not result if name in _OPPOSITES and type(result) is bool else result
 

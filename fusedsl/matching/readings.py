@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from itertools import chain
 
 from fusedsl.analysis import layouts
-from fusedsl.analysis.noops import Stop
+from fusedsl.analysis.noops import Spelling
 from fusedsl.analysis.snapshot import Snapshot
-from fusedsl.analysis.spellings import Spelling
 from fusedsl.analysis.virtual import real_nodes
 from fusedsl.compiling.constants import Captures
 from fusedsl.compiling.pattern import Edge, Pattern
@@ -186,7 +185,7 @@ class Readings:
         """Each chain of layout ops that ends here, whatever it does: the longest first, the empty one last."""
         anywhere = vertex in self._pattern.unscoped
         noops = self._snapshot.noops
-        links: list[Stop] = []
+        links: list[Spelling] = []
         operands = [value]
         while len(links) < layouts.LONGEST_CHAIN:
             moves = (s for s in noops.stops(operands[-1]) if layouts.data_operand(s.value.source))
@@ -203,7 +202,7 @@ class Readings:
                 continue  # the operand would be looked for behind that no-op, where a longer chain ends
             steps = links[:length]
             nodes = tuple(step.value.source.node for step in steps)
-            helpers = tuple(node for step in steps for node in step.skipped)
+            helpers = tuple(node for step in steps for node in step.helpers)
             helpers += self._helpers(each for node in nodes for each in node.operands[1:])
             moved = (*(step.value for step in steps), operands[length])
             candidate = further_reading(value, Spelling(moved[0], helpers), moved[-1:], nodes)

@@ -118,6 +118,8 @@ def _settle_outside_uses(
             needed.append(node)
         if node.is_transparent and node.result.source.node in inside:
             continue  # its uses are among those of its source
+        if _is_only_read_inside(node, inside):
+            continue
         can_be_fetched = node in match.operations and node not in in_frames
         for use in _outside_uses(node, inside, outputs, snapshot, can_be_fetched):
             # A transposition may stay, but is too dear to keep for its shape alone.
@@ -131,6 +133,17 @@ def _settle_outside_uses(
                 raise outside_use(use)
     shared, questions = sharing.closure(needed) if needed else ({}, {})
     return shared, answered | questions
+
+
+def _is_only_read_inside(node: Node, inside: Collection[Node]) -> bool:
+    """The common case, which needs no list of uses."""
+    for value in node.results:
+        if value.is_output or not value.readers:
+            return False
+        for reader in value.readers:
+            if reader not in inside or reader.is_transparent:
+                return False
+    return True
 
 
 def _outside_uses(

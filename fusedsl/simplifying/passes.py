@@ -30,7 +30,7 @@ def skip_noops(space: Workspace, changes: Changes) -> None:
         if node.is_transparent:
             operand, skipped = node.operands[0], [node]
         elif step := noops.step(value):
-            operand, skipped = step.value, [*step.skipped]
+            operand, skipped = step.value, [*step.helpers]
         else:
             continue
         stays_in_place = node.device in ("", operand.node.device)

@@ -17,7 +17,9 @@ class TableInference:
         self._dtypes: dict[Value, str | None] = {}
         self._symbols: dict[tuple[Value, int], Size] = {}
         self._quick = Walk(self.transfer_of, self.noted_shape, self.symbol)
-        self._thorough = Walk(self.transfer_of, self.noted_shape, self.symbol, prefers_notes=True)
+        self._thorough = Walk(
+            self.transfer_of, self.noted_shape, self.symbol, prefers_notes=True, finds_gaps=True
+        )
         self._derived = Walk(self.sure_transfer_of, self.given_shape, self.symbol)
 
     def known(self, value: Value) -> Known:
@@ -39,7 +41,9 @@ class TableInference:
         def of_model_input(value: Value) -> Sizes | None:
             return None if value.node.body.label else self.given_shape(value)
 
-        self._quick = self._thorough = Walk(self.sure_transfer_of, of_model_input, self.symbol)
+        self._quick = self._thorough = Walk(
+            self.sure_transfer_of, of_model_input, self.symbol, finds_gaps=True
+        )
 
     def advice(self, value: Value) -> str:
         return ""
@@ -91,6 +95,8 @@ def _dtype_or_source(value: Value) -> str | Value | None:
     if value.stated.dtype:
         return value.stated.dtype
     node, schema = value.node, value.node.schema
+    if schema.keeps_dtype and not value.port and node.inputs and (first := node.inputs[0]):
+        return first.original
     ports = schema.result_ports(node.attributes)
     if ports is None and len(schema.outputs) == 1 and not schema.outputs[0].mixed:
         port = schema.outputs[0]

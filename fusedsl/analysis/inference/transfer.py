@@ -151,13 +151,21 @@ def either(first: Known, second: Known) -> Known:
 def broadcast(first: Sizes | None, second: Sizes | None) -> Sizes | None:
     if first is None or second is None:
         return None
-    if first == second or not second:
+    if _holds(first, second):
         return first
-    if not first:
+    if _holds(second, first):
         return second
     rank = max(len(first), len(second))
     padded = ((1,) * (rank - len(shape)) + shape for shape in (first, second))
     return tuple([_broadcast_size(a, b) for a, b in zip(*padded, strict=True)])
+
+
+def _holds(outer: Sizes, inner: Sizes) -> bool:
+    """Whether `inner` plainly broadcasts to `outer`, as is the rule."""
+    for axis, size in enumerate(inner, len(outer) - len(inner)):
+        if axis < 0 or (size is not outer[axis] and size != 1 and size != outer[axis]):
+            return False
+    return True
 
 
 def _broadcast_size(a: Any, b: Any) -> Any:

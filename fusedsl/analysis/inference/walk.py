@@ -28,14 +28,15 @@ class Walk:
         symbol: Callable[[Value, int], Size],
         *,
         prefers_notes: bool = False,
+        finds_gaps: bool = False,
     ) -> None:
         """`note` gives what is said of a value's shape elsewhere.
 
         It is asked for what does not follow from the operands. With `prefers_notes`, its numbers
-        also take the place of sizes that do follow, but are no numbers.
+        also take the place of sizes that do follow, but are no numbers. `has_gap` needs `finds_gaps`.
         """
         self._transfer_of, self._note, self._symbol = transfer_of, note, symbol
-        self._prefers_notes = prefers_notes
+        self._prefers_notes, self._finds_gaps = prefers_notes, finds_gaps
         self._results: dict[Node, Sequence[Known]] = {}
         self._gaps: set[Node] = set()
 
@@ -95,7 +96,7 @@ class Walk:
         if node.schema.role is _MERGE:
             values = [value for value in values if not value or value.node in done]
         operands = [self.known(v) if v and v.node in done else NOTHING for v in values]
-        if self._gaps and any(
+        if self._finds_gaps and any(
             value and value.node in self._gaps and not _is_static(known.shape)
             for value, known in zip(values, operands, strict=True)
         ):

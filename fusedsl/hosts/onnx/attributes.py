@@ -105,7 +105,7 @@ def make_tensor(values: Sequence[Any], facts: Facts) -> Any:
 
 def tensor_facts(tensor: Any) -> Facts:
     shape = tuple(tensor.dims[:])
-    return Facts(DTYPE_NAMES.get(tensor.data_type), None if min(shape, default=0) < 0 else shape)
+    return Facts(DTYPE_NAMES.get(tensor.data_type), None if shape and min(shape) < 0 else shape)
 
 
 def packed_data(tensor: Any, folder: Path | None) -> bytes | None:
@@ -130,7 +130,7 @@ def read_tensor(tensor: Any, folder: Path | None) -> Sequence[Any] | None:
         values = None if tensor.data_location == _EXTERNAL else _listed(tensor, dtype)
     shape = tensor.dims[:]
     fits = values is not None and len(values) == math.prod(shape)
-    return values if fits and min(shape, default=0) >= 0 else None
+    return values if fits and not (shape and min(shape) < 0) else None
 
 
 def _listed(tensor: Any, dtype: str) -> Sequence[Any] | None:

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from fusedsl.hosts.model import LARGE_WEIGHT, beside, check_file_target, copy_ex
 from fusedsl.hosts.onnx import external, library, structure
 from fusedsl.hosts.onnx.dialect import onnx_dialect
 from fusedsl.hosts.onnx.program import OnnxProgram
-from fusedsl.hosts.onnx.protos import ModelProto
+from fusedsl.hosts.onnx.protos import ModelProto, model_as
 from fusedsl.hosts.weights import Weights, parse
 from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.schema import OpSchema
@@ -68,9 +69,10 @@ class OnnxModel:
         ]
 
     def copy(self) -> "OnnxModel":
-        proto = type(self.proto)()
-        proto.CopyFrom(self.proto)
-        return replace(self, proto=proto)
+        return replace(self, proto=deepcopy(self.proto))
+
+    def as_class(self, kind: Any) -> Any:
+        return model_as(kind, self.proto)
 
     def light_copy(self, workshop: Path) -> "OnnxModel":
         if locations := self._locations():
@@ -164,6 +166,10 @@ class OnnxModel:
         if encoding == _BINARY:
             return self.weights.encoded(self.proto, target)
         return [library.to_text(self.weights.whole(self.proto), encoding, target)]
+
+
+def from_proto(given: Any, path: Path | None) -> OnnxModel:
+    return OnnxModel(model_as(ModelProto, given), path)
 
 
 def from_file(file: files.InputFile, encoding: str) -> OnnxModel:

@@ -3,19 +3,21 @@
 import math
 import os
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from fusedsl import files
 from fusedsl.errors import FileError, FuseError
-from fusedsl.hosts import formats
+from fusedsl.hosts import formats, pools
 from fusedsl.hosts.model import LARGE_WEIGHT, beside, check_file_target, copy_except
 from fusedsl.hosts.tensorflow import reading, writing
 from fusedsl.hosts.tensorflow.attributes import dtype_name
 from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
 from fusedsl.hosts.tensorflow.graph import BORROWED
 from fusedsl.hosts.tensorflow.program import TensorFlowProgram
+from fusedsl.hosts.tensorflow.protos import message
 from fusedsl.hosts.weights import Weights
 from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.numbers import FLOATS, INTEGERS
@@ -81,9 +83,10 @@ class TensorFlowModel:
         raise FuseError("--opset converts ONNX models, and this is a TensorFlow model")
 
     def copy(self) -> "TensorFlowModel":
-        proto = type(self.proto)()
-        proto.CopyFrom(self.proto)
-        return replace(self, proto=proto)
+        return replace(self, proto=deepcopy(self.proto))
+
+    def as_class(self, kind: Any) -> Any:
+        return pools.as_class(kind, self.proto)
 
     def default_target(self) -> Path:
         assert self.path is not None
@@ -144,6 +147,12 @@ def from_file(file: files.InputFile) -> TensorFlowModel:
         return TensorFlowModel(reading.parse_text(file.read(), file.path), file.path, is_text=True)
     proto, weights = reading.parse_binary(file)
     return TensorFlowModel(proto, file.path, weights=weights)
+
+
+def from_proto(given: Any, path: Path | None) -> TensorFlowModel:
+    if path and os.path.isdir(path):
+        path = graph_file(path)
+    return TensorFlowModel(pools.as_class(message(given.DESCRIPTOR.name), given), path)
 
 
 def graph_file(folder: Path) -> Path:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +29,7 @@ def as_text(proto: Any, target: Path) -> bytes:
 
 
 def has_unknown_fields(proto: Any) -> bool:
-    copy = type(proto)()
-    copy.CopyFrom(proto)
+    copy = deepcopy(proto)
     copy.DiscardUnknownFields()
     return bool(copy.ByteSize() != proto.ByteSize())
 
