@@ -73,7 +73,7 @@ def apply(
         tolerance=tolerance,
         opset=opset,
         simplify=simplify,
-        spare_rules=bundled_rules,
+        disabled_rules=bundled_rules,
     )
     if isinstance(model, Graph):
         if runnable or verify or opset is not None:

@@ -29,7 +29,7 @@ class Options:
     opset: int | Literal["auto"] | None = None
     rewrite: bool = True
     simplify: bool = False
-    spare_rules: Callable[[], Iterable[Rule]] = tuple
+    disabled_rules: Callable[[], Iterable[Rule]] = tuple
     """Rules that are switched off. A skipped scope names one that would fuse it."""
     on_progress: Callable[[str, float], None] = lambda stage, share: None
 
@@ -142,21 +142,21 @@ def _opset_needed(rules: Sequence[CompiledRule], model: Model, options: Options)
 def _verify(
     rules: Sequence[CompiledRule], original: Model, run: Run, options: Options
 ) -> list[Check]:
-    from fusedsl.verifying.verify import Subjects, Wishes, verify
+    from fusedsl.verifying.verify import ComparedModels, VerifyOptions, verify
 
     converted = original.copy()
     if run.opset:
         converted.convert(run.opset)
     runnable = converted.copy()
     checked = run_rules(rules, runnable, Options(outputs=options.outputs, runnable=True))
-    subjects = Subjects(
+    subjects = ComparedModels(
         original=runner(original),
         fused=runner(runnable),
         fusions=checked.applied,
         converted=runner(converted) if run.opset else None,
         opset=run.opset,
     )
-    wishes = Wishes(options.outputs, options.feeds, options.shapes, options.tolerance)
+    wishes = VerifyOptions(options.outputs, options.feeds, options.shapes, options.tolerance)
     checks = verify(subjects, wishes)
     if options.simplify:
         # Simplifying may remove a fusion's name, so the outputs are compared again, on their own.
@@ -241,7 +241,7 @@ def _explain_scopes(
         program = read_program(model, rules, options.outputs)
     names = {compiled.rule.name for compiled in rules}
     spare = compile_rules(
-        (r for r in options.spare_rules() if r.scope and r.name not in names), model
+        (r for r in options.disabled_rules() if r.scope and r.name not in names), model
     )
     for body, ledger in zip(program.bodies, ledgers, strict=True):
         if ledger.unfused_scopes():

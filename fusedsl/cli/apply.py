@@ -38,7 +38,7 @@ def run(options: argparse.Namespace) -> None:
             shapes=dict(options.shape),
             opset=options.opset,
             simplify=options.simplify,
-            spare_rules=lambda: (r for r in bundled_rules() if r.name not in options.disable),
+            disabled_rules=lambda: (r for r in bundled_rules() if r.name not in options.disable),
             on_progress=progress.update,
         )
         try:
@@ -97,7 +97,8 @@ def _write(model: Model, target: Path | None, result: Run, options: argparse.Nam
 
 
 def _check_required_names(required: list[str], rules: RuleSet) -> None:
-    for name in set(required) - set(rules.names):
+    if missing := [name for name in required if name not in rules.names]:
+        name = missing[0]
         require_known(name, [*rules.names, *(rule.name for rule in bundled_rules())])
         raise FuseError(f"--require names `{name}`, which is not switched on; add --enable {name}")
 
@@ -105,10 +106,8 @@ def _check_required_names(required: list[str], rules: RuleSet) -> None:
 def _feeds(options: argparse.Namespace) -> dict[str, Any]:
     if not options.feeds:
         return {}
-    try:
-        from fusedsl.verifying.feeds import read_feeds
-    except ImportError:
-        return {}  # without NumPy there is no runtime either, and verifying will say what to install
+    from fusedsl.verifying.feeds import read_feeds
+
     return read_feeds(Path(options.feeds))
 
 

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from fusedsl.cli.answers import CheckFailed, print_json
+from fusedsl.cli.inputs import refuse_models
 from fusedsl.cli.terminal import say
 from fusedsl.errors import plural
 from fusedsl.language.source import RuleError
@@ -11,8 +12,10 @@ from fusedsl.library import read_rules
 
 
 def run(options: argparse.Namespace) -> None:
+    paths = [*map(Path, options.paths)]
+    refuse_models(paths, "`fusedsl explain` takes a model")
     try:
-        rules = read_rules([*map(Path, options.paths)])
+        rules = read_rules(paths)
     except RuleError as error:
         errors = [
             {"file": span.source.name, "line": span.line, "column": span.column}

@@ -3,9 +3,8 @@
 import argparse
 import codecs
 import os
-import re
-import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from fusedsl import files
@@ -15,7 +14,7 @@ from fusedsl.cli.inputs import refuse_models
 from fusedsl.cli.terminal import say
 from fusedsl.errors import FileError, FuseError, plural
 from fusedsl.language import limits
-from fusedsl.language.formatter import formatted
+from fusedsl.language.formatter import formatted, line_ending
 from fusedsl.language.loader import TOO_LARGE, read_rule_file, rule_files
 from fusedsl.language.source import Source
 
@@ -25,7 +24,7 @@ _MARKED = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 def run(options: argparse.Namespace) -> None:
     if "-" in options.paths:
-        if options.paths[1:]:
+        if len(options.paths) > 1:
             raise FuseError("`-` stands for standard input, and takes no other paths beside it")
         _filter(only_check=options.check)
         return
@@ -43,9 +42,8 @@ def run(options: argparse.Namespace) -> None:
         raise FuseError(f"{failed} of {plural(len(found), 'file')} could not be formatted")
     if options.check and changed:
         raise CheckFailed(f"{changed} of {plural(len(found), 'file')} would change")
-    say(
-        f"{changed} of {plural(len(found), 'file')} {'would change' if options.check else 'changed'}."
-    )
+    verb = "would change" if options.check else "changed"
+    say(f"{changed} of {plural(len(found), 'file')} {verb}.")
 
 
 def _filter(*, only_check: bool) -> None:
@@ -72,7 +70,11 @@ def _format_file(path: Path, *, only_check: bool) -> bool:
             raise FileError(path, "cannot write: the file is read-only")
         with files.staged(path) as temporary:
             files.write_bytes(temporary, [new])
-            shutil.copymode(path, temporary)
+            status = path.stat()
+            if os.name == "posix":
+                with suppress(PermissionError):  # only root may give a file away
+                    os.chown(temporary, status.st_uid, status.st_gid)
+            temporary.chmod(status.st_mode)
     say(f"{'Would format' if only_check else 'Formatted'} {path}")
     return True
 
@@ -87,8 +89,8 @@ def _reformatted(data: bytes, name: str) -> bytes:
         cause = f"this line is not {encoding.upper()}, and could not be written back"
         raise FuseError(f"{name}:{line}: {cause}; save the file as UTF-8") from None
     mark = "\ufeff" if text.startswith("\ufeff") else ""
-    ending = "\r\n" if re.match(r"[^\r\n]*\r\n", text) else "\n"
-    result = (mark + formatted(Source.of(name, text)).replace("\n", ending)).encode(encoding)
+    new = formatted(Source.of(name, text)).replace("\n", line_ending(text))
+    result = (mark + new).encode(encoding)
     if len(result) > limits.FILE_BYTES:
         raise FuseError(f"{name}: once formatted, it would be larger than {TOO_LARGE}")
     return result

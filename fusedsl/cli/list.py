@@ -4,13 +4,16 @@ import argparse
 from pathlib import Path
 
 from fusedsl.cli.answers import print_json
+from fusedsl.cli.inputs import refuse_models
 from fusedsl.cli.terminal import say, table
 from fusedsl.language.loader import BUNDLED
 from fusedsl.library import read_rules
 
 
 def run(options: argparse.Namespace) -> None:
-    rules = read_rules([*map(Path, options.paths)] or [BUNDLED])
+    paths = [*map(Path, options.paths)]
+    refuse_models(paths, "`fusedsl scopes` shows what a model holds")
+    rules = read_rules(paths or [BUNDLED])
     rules.sort(key=lambda rule: (rule.dialect == "onnx", bool(rule.network), rule.op, rule.name))
     if options.json:
         keys = {"rule": "name", "op": "op", "dialect": "dialect", "network": "network"}

@@ -17,7 +17,7 @@ _SKIPS_SHOWN = 3
 
 
 def show(run: Run, written: Path | None, dialect: str, options: argparse.Namespace) -> None:
-    _fusions(run.fusions)
+    _fusions(run.fusions, is_default=len(options.paths) == 1 and not options.enable)
     _skips(like_skips(run))
     if options.verify:
         _checks(run.checks)
@@ -45,7 +45,7 @@ def place(where: str, function: str | None) -> str:
     return f"{where} (in {function})" if function else where
 
 
-def _fusions(fusions: Sequence[Fusion]) -> None:
+def _fusions(fusions: Sequence[Fusion], *, is_default: bool) -> None:
     groups = defaultdict(list)
     for fusion in fusions:
         groups[fusion.rule, fusion.op].append(fusion)
@@ -57,6 +57,8 @@ def _fusions(fusions: Sequence[Fusion]) -> None:
         table(rows, ["good", "name"])
     else:
         say(("bold", "Nothing fused."))
+        if is_default:
+            say(("dim", "Only the general rules were on; `fusedsl list` has more for --enable."))
     if dropped := [place(name, each.function) for each in fusions for name in each.dropped]:
         say(f"Dropped {plural(len(dropped), 'check')}: {and_more(dropped[0], len(dropped))}")
     say()

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from fusedsl.editing.context import Context
-from fusedsl.editing.outline import Kind, Word
+from fusedsl.editing.context import Environment
+from fusedsl.language.outline import Kind, Word
 from fusedsl.language.types import DECLARABLE, DTYPE_CLASSES
 
 _BY_KIND = {
@@ -17,7 +17,7 @@ COLOURS = (*_BY_KIND.values(), "operator", "class", "function", "type", "variabl
 _PUNCTUATION = frozenset("()[]{},:")
 
 
-def colours(context: Context) -> Iterator[tuple[Word, str]]:
+def colours(context: Environment) -> Iterator[tuple[Word, str]]:
     """Ops and rules are classes. Patterns are functions, as are the language's own."""
     ops = {*context.dialect.op_names(), *(item.name for item in context.outline.named("rule"))}
     for word in context.outline.words:

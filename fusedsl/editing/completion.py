@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from fusedsl.editing import signatures
-from fusedsl.editing.context import Context, folder_of
-from fusedsl.editing.outline import ITEMS, Item, Kind, Word
+from fusedsl.editing.context import Environment, folder_of
+from fusedsl.ir.numbers import DTYPES
 from fusedsl.language.loader import BUNDLED, rule_files
-from fusedsl.language.types import DECLARABLE, DTYPE_CLASSES, FUNCTIONS
+from fusedsl.language.outline import ITEMS, Kind, OutlineItem, Word
+from fusedsl.language.types import DECLARABLE, DTYPE_CLASSES
 
 Sort = Literal["keyword", "file", "type", "attribute", "name", "pattern", "op", "function"]
 
@@ -18,7 +19,8 @@ _CLAUSES = {
     "loop": "state next",
 }
 _IN_OTHER_BLOCKS = "loop"
-_BUILT_FORMS = ("rearrange", "fold")
+_LISTING_NAMES = ("input", "weight", "output", "const", "shared")
+_TAKING_NEW_WORDS = ("rule", "op", "attr", "domain", "network", "scope")
 
 
 class Offer(NamedTuple):
@@ -27,7 +29,13 @@ class Offer(NamedTuple):
     detail: str = ""
 
 
-def completions(context: Context, offset: int) -> tuple[int, list[Offer]]:
+_BOOLEANS = [Offer("true", "keyword"), Offer("false", "keyword")]
+_DTYPES = [Offer(name, "type") for name in sorted(DTYPES)]
+_VALUES = {"bool": _BOOLEANS, "dtype": _DTYPES}
+"""By an attribute's type."""
+
+
+def completions(context: Environment, offset: int) -> tuple[int, list[Offer]]:
     """Where the word that they complete starts, and the likeliest first."""
     outline = context.outline
     typed = outline.word_at(offset)
@@ -47,48 +55,87 @@ def completions(context: Context, offset: int) -> tuple[int, list[Offer]]:
 
 
 def _after(
-    context: Context, item: Item, before: Word, typed: Word | None, is_on_new_line: bool
+    context: Environment, item: OutlineItem, before: Word, typed: Word | None, is_on_new_line: bool
 ) -> Iterator[Offer]:
     ends_operand = before.kind not in (Kind.SIGN, Kind.KEYWORD) or before.text in ")]}?..."
-    starts_statement = before.text == "{" or (
-        is_on_new_line and ends_operand and not before.callees
-    )
-    if starts_statement and not before.blocks:
-        yield from _offers(ITEMS, "keyword")
-    elif starts_statement:
-        block = before.blocks[-1]
-        yield from _offers(_CLAUSES.get(block, _IN_OTHER_BLOCKS).split(), "keyword")
-        yield from () if block in ("rule", "op") else _names(item, typed)
-    elif before.text == "dialect":
+    ends_line = is_on_new_line and ends_operand and not before.callees
+    statement = before.statement
+    if before.text == "{" or ends_line:
+        yield from _statement_starts(item, before, typed)
+    elif statement == "dialect":
         yield from _offers(context.dialects, "keyword")
     elif before.text == ":" and not before.callees:
-        yield from _offers(dict.fromkeys([*DECLARABLE, *sorted(DTYPE_CLASSES)]), "type")
-    else:
-        if before.text in ("(", ",") and before.callees:
-            for name, detail in signatures.attributes(context, before.callees[-1]).items():
-                yield Offer(name, "attribute", detail)
+        is_value = statement in ("const", "attr")
+        yield from _offers(DECLARABLE if is_value else sorted(DTYPE_CLASSES), "type")
+    elif statement in ("count", "exclude", "drop"):
+        yield from (offer for offer in _callables(context) if offer.sort == "op")
+    elif statement == "attr" and before.text == "=":
+        yield from _BOOLEANS
+    elif statement in _LISTING_NAMES:
         yield from _names(item, typed)
-        yield from _callables(context)
+    elif statement == "where":
+        yield from _names(item, typed)
+        yield from (offer for offer in _callables(context) if offer.sort != "op")
+        yield from (*_BOOLEANS, *_DTYPES)
+    elif statement not in _TAKING_NEW_WORDS:
+        yield from _in_expression(context, item, before, typed)
 
 
-def _names(item: Item, typed: Word | None) -> list[Offer]:
+def _statement_starts(item: OutlineItem, before: Word, typed: Word | None) -> list[Offer]:
+    if not before.blocks:
+        return _offers(ITEMS, "keyword")
+    block = before.blocks[-1]
+    keywords = _offers(_CLAUSES.get(block, _IN_OTHER_BLOCKS).split(), "keyword")
+    return keywords if block in ("rule", "op") else keywords + _names(item, typed)
+
+
+def _in_expression(
+    context: Environment, item: OutlineItem, before: Word, typed: Word | None
+) -> Iterator[Offer]:
+    attributes = signatures.attributes(context, before.callees[-1]) if before.callees else {}
+    given = list(_attributes_given(item, before))
+    if before.text == "=" and given:
+        declaration = attributes.get(given[0], "")
+        yield from _VALUES.get(signatures.type_in(declaration), ())
+        yield from _names(item, typed)
+        yield from (offer for offer in _callables(context) if offer.sort != "op")
+        return
+    if before.text in ("(", ","):
+        for name, declaration in attributes.items():
+            if name not in given:
+                yield Offer(name, "attribute", declaration)
+    yield from _names(item, typed)
+    yield from _callables(context)
+    yield from (*_BOOLEANS, *_DTYPES)
+
+
+def _attributes_given(item: OutlineItem, last: Word) -> Iterator[str]:
+    """In the innermost call that is open after `last`, the latest first."""
+    for word in reversed(item.words[: item.words.index(last) + 1]):
+        if len(word.callees) < len(last.callees):
+            return
+        if word.kind is Kind.ATTRIBUTE and word.callees == last.callees:
+            yield word.text
+
+
+def _names(item: OutlineItem, typed: Word | None) -> list[Offer]:
     names = (word.text for word in item.words if word.kind is Kind.NAME and word is not typed)
     others = {"_", *DECLARABLE, *DTYPE_CLASSES}
     return _offers((name for name in dict.fromkeys(names) if name not in others), "name")
 
 
-def _callables(context: Context) -> Iterator[Offer]:
+def _callables(context: Environment) -> Iterator[Offer]:
     own = context.definitions
     for name, found in own.items():
-        yield Offer(
-            name, "op" if found.item.keyword == "op" else "pattern", signatures.heading(found)
-        )
-    yield from _offers((n for n in (*FUNCTIONS, *_BUILT_FORMS) if n not in own), "function")
-    yield from _offers((n for n in context.dialect.op_names() if n not in own), "op")
-    yield from _offers(sorted(DTYPE_CLASSES), "type")
+        sort: Sort = "op" if found.item.keyword == "op" else "pattern"
+        yield Offer(name, sort, signatures.heading(found))
+    for name, (heading, _) in signatures.FUNCTIONS.items():
+        if name not in own:
+            yield Offer(name, "function", heading)
+    yield from _offers((name for name in context.dialect.op_names() if name not in own), "op")
 
 
-def _importable(context: Context) -> list[str]:
+def _importable(context: Environment) -> list[str]:
     outline = context.outline
     beside = (
         path.name for path in sorted(folder_of(outline).glob("*.fuse")) if path != outline.path

@@ -1,6 +1,7 @@
 """What a text can use: its dialect, and the patterns and ops of its own and of its imports."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,25 +10,25 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fusedsl import files
-from fusedsl.editing.outline import DEFINITIONS, Item, Outline, outline_of
 from fusedsl.errors import FuseError
 from fusedsl.ir.dialect import Dialect
 from fusedsl.language.loader import find_import, read_rule_file
+from fusedsl.language.outline import DEFINITIONS, Outline, OutlineItem, outline_of
 from fusedsl.language.source import Source
 
 
-class Definition(NamedTuple):
+class OutlineDefinition(NamedTuple):
     outline: Outline
-    item: Item
+    item: OutlineItem
 
 
 def plain_text(text: str) -> str:
     """With every line and column where the editor has it."""
-    return Source.of("", text.replace("\ufeff", " ", text.startswith("\ufeff"))).text
+    return Source.of("", re.sub("^\ufeff", " ", text)).text
 
 
 @dataclass(frozen=True)
-class Context:
+class Environment:
     outline: Outline
     dialects: Mapping[str, Callable[[], Dialect]]
     """The first is the default."""
@@ -40,20 +41,27 @@ class Context:
         return self.dialects[next(names, next(iter(self.dialects)))]()
 
     @cached_property
-    def definitions(self) -> dict[str, Definition]:
-        """A file's own hide those that it imports."""
-        found: dict[str, Definition] = {}
+    def outlines(self) -> list[Outline]:
+        """Its own, and then those of all that it imports, the nearest first."""
         outlines, seen = [self.outline], set()
         for outline in outlines:
-            for item in outline.named(*DEFINITIONS):
-                found.setdefault(item.name, Definition(outline, item))
-            for other in filter(None, (self.imported(outline, i) for i in outline.named("import"))):
-                if other.path not in seen:
+            for item in outline.named("import"):
+                other = self.imported(outline, item)
+                if other and other.path not in seen:
                     seen.add(other.path)
                     outlines.append(other)
+        return outlines
+
+    @cached_property
+    def definitions(self) -> dict[str, OutlineDefinition]:
+        """A file's own hide those that it imports."""
+        found: dict[str, OutlineDefinition] = {}
+        for outline in self.outlines:
+            for item in outline.named(*DEFINITIONS):
+                found.setdefault(item.name, OutlineDefinition(outline, item))
         return found
 
-    def imported(self, outline: Outline, item: Item) -> Outline | None:
+    def imported(self, outline: Outline, item: OutlineItem) -> Outline | None:
         found = find_import(folder_of(outline), item.name)
         with suppress(FuseError):
             if found:

@@ -3,17 +3,17 @@
 from typing import NamedTuple
 
 from fusedsl.editing import signatures
-from fusedsl.editing.context import Context
-from fusedsl.editing.outline import Kind, Outline, Word
+from fusedsl.editing.context import Environment
+from fusedsl.language.outline import Kind, Outline, Word
 
 
-class Place(NamedTuple):
+class Target(NamedTuple):
     outline: Outline
     start: int
     end: int
 
 
-def hover(context: Context, word: Word) -> str:
+def hover(context: Environment, word: Word) -> str:
     if word.kind is Kind.ATTRIBUTE:
         return signatures.attributes(context, word.callees[-1]).get(word.text, "")
     if word.kind is Kind.NAME and (source := _source_of_name(context.outline, word)):
@@ -22,12 +22,12 @@ def hover(context: Context, word: Word) -> str:
     return signatures.description(context, word.text) if word.kind is Kind.CALLEE else ""
 
 
-def definition(context: Context, word: Word) -> Place | None:
+def definition(context: Environment, word: Word) -> Target | None:
     outline, target = context.outline, None
     item = outline.item_at(word.start)
     if item and item.keyword == "import":
         imported = context.imported(outline, item)
-        return Place(imported, 0, 0) if imported else None
+        return Target(imported, 0, 0) if imported else None
     if word.kind is Kind.NAME:
         target = _source_of_name(outline, word)
     elif word.kind is Kind.CALLEE and (found := context.definitions.get(word.text)):
@@ -35,7 +35,7 @@ def definition(context: Context, word: Word) -> Place | None:
     elif word.kind is Kind.ATTRIBUTE and (found := context.definitions.get(word.callees[-1])):
         names = (words[0] for words in signatures.declared(found))
         outline, target = found.outline, next((w for w in names if w.text == word.text), None)
-    return Place(outline, target.start, target.end) if target else None
+    return Target(outline, target.start, target.end) if target else None
 
 
 def _source_of_name(outline: Outline, word: Word) -> Word | None:

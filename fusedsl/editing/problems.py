@@ -1,19 +1,17 @@
-"""All the errors of a text. A syntax error in one item does not hide those of the others."""
+"""The errors of a text as an editor shows them, each with its fix."""
 
 import json
 import os
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from fusedsl.editing.context import Context, folder_of
-from fusedsl.editing.outline import DEFINITIONS, Item
+from fusedsl.editing.context import Environment, folder_of
 from fusedsl.errors import FuseError
 from fusedsl.language import limits
 from fusedsl.language.loader import TOO_LARGE, Loader, find_import
-from fusedsl.language.parser import parse
-from fusedsl.language.source import Diagnostic, RuleError, Source, Suggestion
+from fusedsl.language.outline import OutlineItem
+from fusedsl.language.source import Diagnostic, RuleError, Suggestion
 
 
 class Problem(NamedTuple):
@@ -24,68 +22,42 @@ class Problem(NamedTuple):
     """What to write in its place, if there is a likely guess."""
 
 
-def problems(context: Context) -> list[Problem]:
-    text = context.outline.text
+def problems(context: Environment) -> list[Problem]:
+    text, path = context.outline.text, context.outline.path or Path("<untitled>")
     if len(text) > limits.FILE_BYTES + 1:
         return [Problem(0, 0, f"the text is larger than {TOO_LARGE}")]
-    found: list[Problem] = []
-    lost: set[str] = set()
-    pieces: list[str] = []
-    end = line = 0
-    for item in context.outline.items:
-        line += text.count("\n", end, item.start)
-        own = text[item.start : item.end]
-        if errors := _syntax_errors(item, own, line):
-            found += errors
-            if item.keyword in ("import", "dialect"):
-                return found  # every name would be in doubt
-            lost |= {item.name} if item.keyword in DEFINITIONS else set()
-            own = re.sub(".", " ", own)
-        pieces += (text[end : item.start], own)
-        end, line = item.end, line + own.count("\n")
-    others = _checked(context, "".join(pieces) + text[end:])
-    return found + [each for each in others if text[each.start : each.end] not in lost]
 
+    def read(file: Path) -> bytes:
+        return text.encode(errors="replace") if file == path else context.read(file)
 
-def _syntax_errors(item: Item, text: str, line: int) -> list[Problem]:
     try:
-        parse(Source.of("", "\n" * line + text))  # some messages name a line
+        Loader(context.dialects, read).load_files([path])
     except RuleError as error:
-        return [_problem(each, item.start - line) for each in error.diagnostics]
-    return []
-
-
-def _checked(context: Context, text: str) -> list[Problem]:
-    path = context.outline.path
-    name = str(path or "<untitled>")
-    texts = {**context.unsaved, os.path.realpath(name): text}
-    loader = Loader(context.dialects, replace(context, unsaved=texts).read)
-    try:
-        loader.load_files([Path(name)])
-    except RuleError as error:
-        own = [_problem(each) for each in error.diagnostics if each.span.source.name == name]
-        foreign = {d.span.source.name: d for d in reversed(error.diagnostics)}
-        return own + [_at_import(context, d) for other, d in foreign.items() if other != name]
+        own = [each for each in error.diagnostics if each.span.source.name == str(path)]
+        first_of_file = {each.span.source.name: each for each in reversed(error.diagnostics)}
+        first_of_file.pop(str(path), None)
+        return [*map(_problem, own), *(_at_import(context, d) for d in first_of_file.values())]
     except FuseError as error:
         return [Problem(0, 0, str(error))]
     return []
 
 
-def _problem(diagnostic: Diagnostic, shift: int = 0) -> Problem:
+def _problem(diagnostic: Diagnostic) -> Problem:
     span, message, help = diagnostic
     fix = ""
     if isinstance(help, Suggestion) and re.fullmatch(r'\w+|".*"', span.text):
         fix = json.dumps(help.name) if span.text.startswith('"') else help.name
-    text = f"{message}\nhelp: {help}" if help else message
-    return Problem(span.start + shift, span.end + shift, text, fix)
+    return Problem(span.start, span.end, f"{message}\nhelp: {help}" if help else message, fix)
 
 
-def _at_import(context: Context, diagnostic: Diagnostic) -> Problem:
+def _at_import(context: Environment, diagnostic: Diagnostic) -> Problem:
     """An error in another file is shown at its import, or else at the first one."""
     imports, wanted = context.outline.named("import"), os.path.realpath(diagnostic.span.source.name)
 
-    def is_wanted(item: Item) -> bool:
+    def is_wanted(item: OutlineItem) -> bool:
         return os.path.realpath(find_import(folder_of(context.outline), item.name) or "") == wanted
 
-    item = next(filter(is_wanted, imports), imports[0])
-    return Problem(item.start, item.end, f"{diagnostic.place}: {diagnostic.message}")
+    # An import that is broken across lines is not in the outline.
+    item = next(filter(is_wanted, imports), next(iter(imports), None))
+    start, end = (item.start, item.end) if item else (0, 0)
+    return Problem(start, end, f"{diagnostic.place}: {diagnostic.message}")

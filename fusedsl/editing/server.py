@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 from pathlib import Path
 
 from lsprotocol import types
@@ -13,13 +12,13 @@ from fusedsl import __version__
 from fusedsl.editing import navigation
 from fusedsl.editing.colours import COLOURS, colours
 from fusedsl.editing.completion import completions
-from fusedsl.editing.context import Context, Definition, plain_text
-from fusedsl.editing.outline import DEFINITIONS, Word, outline_of
+from fusedsl.editing.context import Environment, OutlineDefinition, plain_text
 from fusedsl.editing.positions import Positions
 from fusedsl.editing.problems import problems
 from fusedsl.editing.signatures import heading
 from fusedsl.hosts.registry import DIALECTS
-from fusedsl.language.formatter import formatted
+from fusedsl.language.formatter import formatted, line_ending
+from fusedsl.language.outline import DEFINITIONS, Word, outline_of
 from fusedsl.language.source import RuleError, Source
 
 _PAUSE = 0.15
@@ -45,21 +44,23 @@ class Server(LanguageServer):
     def __init__(self) -> None:
         super().__init__("fusedsl", __version__, types.TextDocumentSyncKind.Full)
         self.edits = 0
+        self.edited: set[str] = set()
+        """The texts whose edits have not been checked in full."""
 
-    def context(self, uri: str) -> tuple[Context, Positions]:
+    def context(self, uri: str) -> tuple[Environment, Positions]:
         texts = {
             key: plain_text(each.source) for key, each in self.workspace.text_documents.items()
         }
         unsaved = {os.path.realpath(path): texts[key] for key in texts if (path := _path(key))}
         text = plain_text(self.workspace.get_text_document(uri).source)
-        return Context(outline_of(text, _path(uri)), DIALECTS, unsaved), self.positions(text)
+        return Environment(outline_of(text, _path(uri)), DIALECTS, unsaved), self.positions(text)
 
     def positions(self, text: str) -> Positions:
         return Positions(text, self.workspace.position_codec)
 
     def word(
         self, request: types.HoverParams | types.DefinitionParams
-    ) -> tuple[Context, Word | None]:
+    ) -> tuple[Environment, Word | None]:
         context, positions = self.context(request.text_document.uri)
         return context, context.outline.word_at(positions.offset(request.position))
 
@@ -73,20 +74,29 @@ class Server(LanguageServer):
             for start, end, text, fix in problems(context)
         ]
 
-    async def check(self, changed: str) -> None:
-        """That text first, and then the others, which may import it."""
+    async def check(self, changed: str, *, everything: bool = False) -> None:
+        """That text first, and then those that import it. A later edit takes the work over."""
+        documents = self.workspace.text_documents.values()
+        self.edited.add(changed)
+        if everything:
+            self.edited.update(document.uri for document in documents)
         self.edits = edits = self.edits + 1
         await asyncio.sleep(_PAUSE)
-        for document in sorted(
-            self.workspace.text_documents.values(), key=lambda d: d.uri != changed
-        ):
+        for document in sorted(documents, key=lambda document: document.uri != changed):
             await asyncio.sleep(0)
             if self.edits != edits:
                 return
-            found = self.diagnostics(document.uri)
-            self.text_document_publish_diagnostics(
-                types.PublishDiagnosticsParams(document.uri, found, document.version)
-            )
+            if self._is_affected(document.uri):
+                found = self.diagnostics(document.uri)
+                self.text_document_publish_diagnostics(
+                    types.PublishDiagnosticsParams(document.uri, found, document.version)
+                )
+        self.edited.clear()
+
+    def _is_affected(self, uri: str) -> bool:
+        edited = {Path(os.path.realpath(path)) for each in self.edited if (path := _path(each))}
+        imports = self.context(uri)[0].outlines[1:]
+        return uri in self.edited or any(outline.path in edited for outline in imports)
 
 
 server = Server()
@@ -109,7 +119,8 @@ async def changed(request: types.DidChangeTextDocumentParams) -> None:
 
 @server.feature(types.TEXT_DOCUMENT_DID_SAVE)
 async def saved(request: types.DidSaveTextDocumentParams) -> None:
-    await server.check(request.text_document.uri)
+    """The file may be new, and the one that another text could not find."""
+    await server.check(request.text_document.uri, everything=True)
 
 
 @server.feature(types.TEXT_DOCUMENT_DID_CLOSE)
@@ -121,10 +132,8 @@ async def closed(request: types.DidCloseTextDocumentParams) -> None:
 
 @server.feature(types.TEXT_DOCUMENT_CODE_ACTION)
 def fixes(request: types.CodeActionParams) -> list[types.CodeAction]:
-    uri, lines = (
-        request.text_document.uri,
-        range(request.range.start.line, request.range.end.line + 1),
-    )
+    uri = request.text_document.uri
+    lines = range(request.range.start.line, request.range.end.line + 1)
     return [
         types.CodeAction(
             title=f"Write {each.data}",
@@ -182,7 +191,7 @@ def symbols(request: types.DocumentSymbolParams) -> list[types.DocumentSymbol]:
         types.DocumentSymbol(
             name=item.name,
             kind=_SYMBOL_KINDS[item.keyword],
-            detail=heading(Definition(context.outline, item)),
+            detail=heading(OutlineDefinition(context.outline, item)),
             range=positions.range(item.start, item.end),
             selection_range=positions.range(item.words[1].start, item.words[1].end),
         )
@@ -199,9 +208,8 @@ def format_text(request: types.DocumentFormattingParams) -> list[types.TextEdit]
     except RuleError:  # it is shown already
         return []
     old = plain_text(source)[:-1]
-    ending = "\r\n" if re.match(r"[^\r\n]*\r\n", source) else "\n"
     whole = server.positions(old).range(0, len(old))
-    return [] if new == old else [types.TextEdit(whole, new.replace("\n", ending))]
+    return [] if new == old else [types.TextEdit(whole, new.replace("\n", line_ending(source)))]
 
 
 @server.feature(types.TEXT_DOCUMENT_SEMANTIC_TOKENS_FULL, types.SemanticTokensLegend(COLOURS, []))

@@ -1,17 +1,41 @@
 """How ops and patterns are shown: their headings, attributes and comments."""
 
+import re
 from itertools import pairwise, takewhile
 
-from fusedsl.editing.context import Context, Definition
-from fusedsl.editing.outline import Word
+from fusedsl.editing.context import Environment, OutlineDefinition
 from fusedsl.ir.schema import OpSchema, Port
 from fusedsl.language import printer
+from fusedsl.language.outline import Word
+
+FUNCTIONS = {
+    "rank": ("rank(t)", "How many axes the tensor has."),
+    "shape": ("shape(t)", "The tensor's sizes, as a list."),
+    "dtype": ("dtype(t)", "The type of the tensor's elements."),
+    "period": ("period(t, axis)", "The fewest steps along the axis after which `t` repeats."),
+    "in_loop": ("in_loop(t)", "Whether a loop computes the tensor."),
+    "only_measured": ("only_measured(t)", "Whether the tensor is read, and only for its shape."),
+    "len": ("len(l)", "The list's length."),
+    "range": ("range(a, b)", "The list from `a` up to `b`. A repetition takes `range(n)`."),
+    "product": ("product(l)", "The product of the list's elements."),
+    "reduced": ("reduced(l, axes)", "The list with 1 at those places."),
+    "full": ("full(shape, value)", "A tensor that holds one number everywhere."),
+    "given": ("given(name)", "Whether an optional name or a label is bound."),
+    "known": ("known(e)", "Whether the value can be worked out without running the model."),
+    "proved": ("proved(c)", "Whether the condition is sure to hold."),
+    "assumed": ("assumed(c)", "Whether the condition may hold. The rule takes it on trust."),
+    "rearrange": ("rearrange(t, from, to)", "Any reshapes, transposes and repeats that do this."),
+    "fold": ("fold(t)", "A constant where `t` follows from constants, and otherwise `t`."),
+}
+"""The built-in ones, each with its heading and its meaning."""
 
 
-def description(context: Context, name: str) -> str:
-    """Of a pattern or op. Empty if there is none of that name."""
+def description(context: Environment, name: str) -> str:
+    """Of a pattern, function or op. Empty if there is none of that name."""
     if definition := context.definitions.get(name):
         first = heading(definition)
+    elif name in FUNCTIONS:
+        return "\n\n".join(FUNCTIONS[name])
     elif schema := _schema(context, name):
         inputs, outputs = (", ".join(map(_port, each)) for each in (schema.inputs, schema.outputs))
         first = f"op {name}({inputs}) -> {outputs}".removesuffix(" -> ")
@@ -22,13 +46,13 @@ def description(context: Context, name: str) -> str:
     return "\n\n".join(filter(None, ["\n".join(lines), comment]))
 
 
-def heading(definition: Definition) -> str:
+def heading(definition: OutlineDefinition) -> str:
     outline, item = definition
     words = list(takewhile(lambda word: word.text not in ("=", "{"), item.words))
     return _on_one_line(outline.text[item.start : words[-1].end])
 
 
-def attributes(context: Context, op: str) -> dict[str, str]:
+def attributes(context: Environment, op: str) -> dict[str, str]:
     """Those that a rule can give, each as it would be declared."""
     if definition := context.definitions.get(op):
         text = definition.outline.text
@@ -40,10 +64,18 @@ def attributes(context: Context, op: str) -> dict[str, str]:
             if attribute.default is not None and printer.can_write(attribute.default):
                 dtype = "dtype" if attribute.type == "dtype" else "float32"
                 found[name] += f" = {printer.literal(attribute.default, dtype)}"
+            elif not attribute.required:
+                found[name] += " (optional)"
     return found
 
 
-def declared(definition: Definition) -> list[list[Word]]:
+def type_in(declaration: str) -> str:
+    """Of an attribute, as `attributes` shows it."""
+    found = re.search(r":\s*(\w+)", declaration)
+    return found[1] if found else ""
+
+
+def declared(definition: OutlineDefinition) -> list[list[Word]]:
     """The words that declare each attribute of an op."""
     entries: list[list[Word]] = []
     is_inside = False
@@ -58,7 +90,7 @@ def declared(definition: Definition) -> list[list[Word]]:
     return entries
 
 
-def _schema(context: Context, op: str) -> OpSchema | None:
+def _schema(context: Environment, op: str) -> OpSchema | None:
     """Its newest form."""
     return next(reversed(context.dialect.revisions(op)), None)
 
@@ -67,7 +99,7 @@ def _port(port: Port) -> str:
     return port.name + ("..." if port.many else "?" if port.optional else "")
 
 
-def _comment(definition: Definition) -> str:
+def _comment(definition: OutlineDefinition) -> str:
     above = definition.outline.text[: definition.item.start].split("\n")[:-1]
     lines = takewhile(lambda line: line.startswith("#"), map(str.strip, reversed(above)))
     return "\n".join(line.removeprefix("#").strip() for line in reversed(list(lines)))

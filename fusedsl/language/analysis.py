@@ -25,13 +25,7 @@ from fusedsl.language.terms import Choice, Operation, Reference, Term, inner_ter
 
 
 def calls_in(item: Item, module: Module) -> list[tuple[Name, Definition]]:
-    calls, stack = [], list(item.expressions())
-    while stack:
-        expression = stack.pop()
-        stack += parts_of(expression)
-        if isinstance(expression, Call) and (callee := module.lookup(expression.callee.text)):
-            calls.append((expression.callee, callee))
-    return calls
+    return [(name, callee) for name in item.callees() if (callee := module.lookup(name.text))]
 
 
 def measure(item: Item, module: Module) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """The one style of rule files. It keeps the author's line breaks, and decides all other white space."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -48,6 +49,12 @@ def formatted(source: Source) -> str:
     return "".join(f"{text}\n" for text in texts)
 
 
+def line_ending(text: str) -> str:
+    """That of its first line."""
+    found = re.search(r"\r\n?|\n", text)
+    return found[0] if found else "\n"
+
+
 def _lines(source: Source) -> Iterator[_Line]:
     """As the author broke them."""
     line, end, is_in_statement = _Line(), 0, False
@@ -71,7 +78,7 @@ def _with_braces_in_place(lines: Sequence[_Line]) -> list[_Line]:
     placed: list[_Line] = []
     for line in lines:
         if line.words and line.words[0].kind == "LBRACE":
-            heading = max(index for index in range(-len(placed), 0) if not placed[index].is_blank)
+            heading = next(i for i in reversed(range(len(placed))) if not placed[i].is_blank)
             if not placed[heading].comment:
                 line = _Line(
                     placed[heading].words + line.words, line.comment, placed[heading].continues
@@ -144,7 +151,7 @@ def _add_comments(lines: Sequence[_Line], texts: list[str]) -> None:
     for index, line in reversed(list(enumerate(lines))):
         if line.words:
             margin = len(texts[index]) - len(texts[index].lstrip())
-            margin += _INDENT if line.words[0].kind == "RBRACE" else 0
+            margin += _INDENT if line.words[0].kind in ("RBRACE", *_CLOSING) else 0
         elif line.comment:
             texts[index] = " " * margin + line.comment
     runs = groupby(range(len(lines)), lambda i: bool(lines[i].words and lines[i].comment))

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from fusedsl import files
-from fusedsl.errors import FileError, FuseError
+from fusedsl.errors import FileError, FuseError, nearest
 from fusedsl.ir.dialect import Dialect
 from fusedsl.language import limits
 from fusedsl.language.cache import PACKAGE, Seen
 from fusedsl.language.names import Module, defined_twice, suggestion
 from fusedsl.language.rules import Rule
-from fusedsl.language.source import Diagnostic, RuleError, Source
+from fusedsl.language.source import Diagnostic, RuleError, Source, Suggestion
 from fusedsl.language.syntax import Constant, Name
 
 # A wheel has the library inside the package; a checkout has it alongside.
@@ -59,6 +59,8 @@ class Loader:
         self._contents: dict[str, bytes] = {}
         self._bundled: set[Module] = set()
         self._open: dict[str, str] = {}
+        self._lost_names: set[str] = set()
+        """Those that may be defined in text that could not be read. To use one is no error."""
         self.seen: dict[Path, Seen] = {}
         """Every path that it has looked at."""
 
@@ -109,12 +111,11 @@ class Loader:
     def _text(self, text: str, name: str, folder: Path) -> tuple[Module, list[Rule]] | None:
         """None if the file is too broken for its names to be known."""
         from fusedsl.language.checker import check
-        from fusedsl.language.parser import parse
+        from fusedsl.language.recovery import parse_leniently
 
-        try:
-            file = parse(Source.of(name, text))
-        except RuleError as error:
-            self._errors += error.diagnostics
+        file, syntax_errors, lost_names, lost_import = parse_leniently(Source.of(name, text))
+        self._errors += syntax_errors
+        if file is None:
             return None
         if file.dialect and file.dialect.text not in self._dialects:
             span, wanted = file.dialect
@@ -124,7 +125,15 @@ class Loader:
         dialect = file.dialect.text if file.dialect else next(iter(self._dialects))
         module = Module(self._dialects[dialect]())
         imported = [self._import(path, folder, module) for path in file.imports]
-        return (module, check(file.items, module, self._errors)) if all(imported) else None
+        module.lacks_import |= lost_import or not all(imported)
+        errors: list[Diagnostic] = []
+        rules = check(file.items, module, errors)
+        self._lost_names |= lost_names
+        if module.lacks_import:
+            called = {callee.text for item in file.items for callee in item.callees()}
+            self._lost_names |= {each for each in called if not module.knows(each)}
+        self._errors += (error for error in errors if error.span.text not in self._lost_names)
+        return module, rules
 
     def _import(self, written: Constant, folder: Path, into: Module) -> bool:
         def refuse(message: str, help: str = "") -> bool:
@@ -136,7 +145,10 @@ class Loader:
             self.seen[beside] = Seen("", None)
         if path is None:
             known = [file.relative_to(BUNDLED).as_posix() for file in rule_files(BUNDLED)]
-            help = suggestion(written.value, [*known, *(f.name for f in folder.glob("*.fuse"))])
+            known += (file.name for file in folder.glob("*.fuse"))
+            # The ending that all of them have would make any two look alike.
+            stem = nearest(_stem(written.value), map(_stem, known))
+            help = Suggestion.of(f"{stem}.fuse") if stem else ""
             help = help or "imports are looked for beside this file, then in the bundled library"
             return refuse(f"cannot find `{written.value}`", help)
         if (key := os.path.realpath(path)) in self._open:
@@ -153,6 +165,7 @@ class Loader:
         theirs, ours = loaded[0].dialect.name, into.dialect.name
         if theirs != ours:
             return refuse(f"`{written.value}` is written for {theirs}, and this file for {ours}")
+        into.lacks_import |= loaded[0].lacks_import
         for name, definitions in loaded[0].definitions.items():
             # A copy of a file, such as one of the bundled library, brings nothing new.
             both = [*into.definitions.get(name, []), *definitions]
@@ -161,6 +174,10 @@ class Loader:
             own = [each for each in distinct.values() if each.module not in self._bundled]
             into.definitions[name] = (own or list(distinct.values()))[::-1]
         return True
+
+
+def _stem(name: str) -> str:
+    return name.removesuffix(".fuse")
 
 
 def _is_bundled(rule: Rule) -> bool:

@@ -30,9 +30,15 @@ class Module:
     dialect: Dialect
     definitions: dict[str, list[Definition]] = field(default_factory=dict)
     """A name has several if two imports bring it, which is only an error if it is used."""
+    lacks_import: bool = False
+    """Whether an import, perhaps an indirect one, could not be read."""
 
     def lookup(self, name: str) -> Definition | None:
         return self.definitions[name][0] if name in self.definitions else None
+
+    def knows(self, name: str) -> bool:
+        """Whether it is a pattern or an op."""
+        return name in self.definitions or bool(self.dialect.revisions(name))
 
 
 def defined_twice(name: Name, first: Span, verb: str = "declared") -> Diagnostic:

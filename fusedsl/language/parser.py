@@ -34,22 +34,23 @@ from fusedsl.language.syntax_errors import explain_syntax_error
 GRAMMAR = Path(__file__).with_name("grammar.lark")
 
 
-def parse(source: Source) -> File:
-    return _parse(source, [])
+def parse(source: Source, text: str | None = None) -> File:
+    """`text` is that of the source, with the parts that are not to be read blanked out."""
+    return _parse(source, text or source.text, [])
 
 
 def tokens_of(source: Source) -> list[tuple[str, int, int]]:
     """The kind, start and end of each token of a text that parses. `_NL` ends a statement."""
     tokens: list[Token] = []
-    _parse(source, tokens)
+    _parse(source, source.text, tokens)
     return [(each.type, each.start_pos or 0, each.end_pos or 0) for each in tokens]
 
 
-def _parse(source: Source, tokens: list[Token]) -> File:
+def _parse(source: Source, text: str, tokens: list[Token]) -> File:
     parser, builder = _parser()
     builder.source, builder.open_brackets, builder.tokens = source, [], tokens
     try:
-        file: Any = parser.parse(source.text)
+        file: Any = parser.parse(text)
     except UnexpectedInput as error:
         raise RuleError([explain_syntax_error(error, source, builder.open_brackets)]) from None
     assert isinstance(file, File)
@@ -105,7 +106,7 @@ class _Builder(Transformer[Token, File], threading.local):
     # Items
 
     def start(self, items: list[Any]) -> File:
-        for late in (item for item in items[1:] if isinstance(item, Name)):
+        if late := next((item for item in items[1:] if isinstance(item, Name)), None):
             raise _refuse(late.span, "`dialect` must be the first item of its file")
         return File(
             items[0] if items and isinstance(items[0], Name) else None,

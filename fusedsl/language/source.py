@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fusedsl.errors import FuseError, printable
 
-_MOST_SHOWN = 50
+MOST_SHOWN = 50
 _WIDEST_LINE = 160
 
 
@@ -105,7 +105,7 @@ class RuleError(FuseError):
     def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
         unique = {(d.span.source.name, d.span.start, d.message): d for d in diagnostics}
         self.diagnostics = [unique[key] for key in sorted(unique)]
-        self.shown = self.diagnostics[:_MOST_SHOWN]
+        self.shown = self.diagnostics[:MOST_SHOWN]
         hidden = len(self.diagnostics) - len(self.shown)
         self.footer = f"... and {hidden} more errors" if hidden else ""
         paragraphs = [*(diagnostic.render() for diagnostic in self.shown), self.footer]

@@ -123,6 +123,14 @@ class Item(NamedTuple):
                 typed: list[Assignment | Declaration] = [*lines, *declared]
                 yield from (t.shape for e in typed if (t := e.tensor_type) and t.shape)
 
+    def callees(self) -> Iterator[Name]:
+        stack = list(self.expressions())
+        while stack:
+            expression = stack.pop()
+            stack += parts_of(expression)
+            if isinstance(expression, Call):
+                yield expression.callee
+
 
 class File(NamedTuple):
     dialect: Name | None

@@ -20,6 +20,7 @@ ASK = "pass feeds with --feeds FILE.npz, keyed by input name, or sizes with --sh
 _LARGEST_NEARBY = 1e6
 SMALL = 8
 """An input with no more elements than this may steer the model, and is a poor sample."""
+_MOST_SIZE_NAMES = 8
 _FAR_REACH = 1e6
 _NARROW_REACH = 16.0
 """Squares of larger values, once summed, overflow float16 in the original itself."""
@@ -32,6 +33,8 @@ class Recipe:
     integers: tuple[int, int] = (48, 96)
     size: int = 32
     """Of every unknown axis but the first."""
+    doubled: str = ""
+    """The name of a size that is twice as large, and so the sum of two others."""
     batch: int = 2
     reach: float = 0.0
     """If not 0, the magnitudes of floats spread evenly over the powers of ten up to this."""
@@ -147,7 +150,12 @@ class Feeder:
         varies = any(
             f.dtype in INTEGERS or None in (f.shape or ())[1:] for f in self.missing.values()
         )
-        return FIRST_RECIPES if varies else FIRST_RECIPES[:1]
+        if not varies:
+            return FIRST_RECIPES[:1]
+        # A decoder's mask is as long as its cache and its new tokens together.
+        names = {each for name in self.missing for each in self._names.get(name, ())[1:] if each}
+        sums = sorted(names - self._sizes.keys()) if 2 < len(names) <= _MOST_SIZE_NAMES else []
+        return [*FIRST_RECIPES, *(Recipe((1, 5), 8, doubled=name) for name in sums)]
 
     def feeds(self, recipe: Recipe) -> dict[str, Any]:
         sizes = dict(self._sizes)
@@ -169,6 +177,7 @@ class Feeder:
         for axis, (size, label) in enumerate(zip_longest(shape, labels[: len(shape)])):
             if size is None:
                 size = recipe.size if axis else recipe.batch
+                size = 2 * size if label and label == recipe.doubled else size
                 size = sizes.setdefault(label, size) if label else size
             result.append(size)
         return result

@@ -22,7 +22,7 @@ _BOUNDS = {"Clip", "ClipByValue", "Max", "Maximum", "Min", "Minimum", "Relu6"}
 
 
 @dataclass(frozen=True, slots=True)
-class Subjects:
+class ComparedModels:
     original: Runner
     fused: Runner
     fusions: Sequence[AppliedFusion]
@@ -34,30 +34,30 @@ class Subjects:
 
 
 @dataclass(frozen=True, slots=True)
-class Wishes:
+class VerifyOptions:
     outputs: Sequence[str]
     feeds: Mapping[str, Any]
     shapes: Mapping[str, Sequence[int]]
     tolerance: float | None
 
 
-def verify(subjects: Subjects, wishes: Wishes) -> list[Check]:
+def verify(models: ComparedModels, options: VerifyOptions) -> list[Check]:
     """Raises VerificationError at the first difference."""
-    entries = subjects.original.entries(wishes.outputs)
+    entries = models.original.entries(options.outputs)
     if not entries:
         raise FuseError("cannot tell which tensors to compare; name them with --outputs")
-    feeds = feeding.normalised(wishes.feeds, entries)
-    feeding.check_shapes(wishes.shapes, entries)
-    verifier = _Verifier(subjects, wishes.tolerance)
+    feeds = feeding.normalised(options.feeds, entries)
+    feeding.check_shapes(options.shapes, entries)
+    verifier = _Verifier(models, options.tolerance)
     checks: list[Check] = []
     obstacles: list[FuseError] = []
     for entry in entries:
         try:
-            checks += verifier.check(entry, Feeder(entry, feeds, wishes.shapes))
+            checks += verifier.check(entry, Feeder(entry, feeds, options.shapes))
         except VerificationError:
             raise
         except NoKernel as error:
-            note = f"the runtime cannot load it at opset {subjects.opset}: {error}"
+            note = f"the runtime cannot load it at opset {models.opset}: {error}"
             return [Check(name, None, None, None, note) for name in entry.fetches]
         except FuseError as error:
             obstacles.append(error)
@@ -74,14 +74,14 @@ def _lasting(applied: AppliedFusion, gone: Collection[Node]) -> list[str]:
 
 
 class _Verifier:
-    def __init__(self, subjects: Subjects, tolerance: float | None) -> None:
-        self._subjects, self._tolerance = subjects, tolerance
-        fusions = subjects.fusions
+    def __init__(self, models: ComparedModels, tolerance: float | None) -> None:
+        self._models, self._tolerance = models, tolerance
+        fusions = models.fusions
         # Where a later fusion took in an earlier one, it is checked as a part of the later.
         gone = {node for each in fusions for node in each.edit.removed}
         self._sites = {(f.fusion.function, name): f for f in fusions for name in _lasting(f, gone)}
         self._rules = ", ".join(sorted({each.fusion.rule for each in fusions}))
-        if subjects.is_simplified:
+        if models.is_simplified:
             self._sites, self._rules = {}, "simplifying"
         self._outcomes: dict[Site, list[Outcome]] = defaultdict(list)
         self._inputs = {(f.fusion.function, value.label) for f in fusions for value in f.inputs}
@@ -97,7 +97,7 @@ class _Verifier:
         for recipe in self._further_recipes(base, feeder, before) if feeder.missing else ():
             feeds = feeder.feeds(recipe)
             try:
-                before = self._subjects.original.run(entry, feeds, self._sites)
+                before = self._models.original.run(entry, feeds, self._sites)
             except RunFailed:
                 continue
             for name, outcome in self._judge(entry, feeds, before, recipe).items():
@@ -122,7 +122,7 @@ class _Verifier:
         failure = None
         for recipe in feeder.first_recipes():
             try:
-                observed = self._subjects.original.run(entry, feeder.feeds(recipe), self._sites)
+                observed = self._models.original.run(entry, feeder.feeds(recipe), self._sites)
             except RunFailed as error:
                 failure = error
                 continue
@@ -141,7 +141,7 @@ class _Verifier:
 
     def _further_recipes(self, base: Recipe, feeder: Feeder, first: Observed) -> Iterator[Recipe]:
         """Each set of feeds costs two runs, so the rarer ones wait for a reason."""
-        fusions, is_narrow = self._subjects.fusions, self._is_narrow
+        fusions, is_narrow = self._models.fusions, self._is_narrow
         dtypes = {facts.dtype for facts in feeder.missing.values()}
         yield from feeding.variations(base, self._constants(), is_narrow=is_narrow)
         if any(
@@ -162,7 +162,7 @@ class _Verifier:
 
     def _constants(self) -> Iterator[float]:
         """The single floats that the matched nodes read, or hold as attributes."""
-        for node in (node for applied in self._subjects.fusions for node in applied.matched):
+        for node in (node for applied in self._models.fusions for node in applied.matched):
             yield from (value for value in node.settings.values() if type(value) is float)
             for constant in (v.source.node for v in node.operands if v.source.node.is_constant):
                 dtype, shape = constant.result.stated
@@ -174,7 +174,7 @@ class _Verifier:
     ) -> dict[str, Outcome]:
         """Record what one set of feeds shows of the fusions, and return that of the outputs."""
         trial = Trial(
-            original=self._subjects.original,
+            original=self._models.original,
             entry=entry,
             feeds=feeds,
             before=before,
@@ -184,7 +184,7 @@ class _Verifier:
             is_wide=variation is not None and variation.reach > 1 and not self._has_unreached(),
         )
         try:
-            after = trial.run(self._subjects.fused)
+            after = trial.run(self._models.fused)
         except RunFailed as error:
             self._blame_conversion(trial)
             raise VerificationError(
@@ -212,10 +212,8 @@ class _Verifier:
 
     def _blame_conversion(self, trial: Trial) -> None:
         """Raises if the model has gone wrong before any rule has touched it."""
-        converted, what = (
-            self._subjects.converted,
-            f"the conversion to opset {self._subjects.opset}",
-        )
+        converted = self._models.converted
+        what = f"the conversion to opset {self._models.opset}"
         if converted is None:
             return
         try:

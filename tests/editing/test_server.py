@@ -9,13 +9,14 @@ from itertools import count
 
 import pytest
 
-from fusedsl.editing import navigation
+from fusedsl.editing import navigation, signatures
 from fusedsl.editing.colours import colours
 from fusedsl.editing.completion import completions
-from fusedsl.editing.context import Context
-from fusedsl.editing.outline import Kind, outline_of
+from fusedsl.editing.context import Environment
 from fusedsl.editing.problems import problems
 from fusedsl.hosts.registry import DIALECTS
+from fusedsl.language import types
+from fusedsl.language.outline import Kind, outline_of
 from fusedsl.language.parser import tokens_of
 from fusedsl.language.source import Source
 from tests.support.data import PATTERNS, SCALE
@@ -100,9 +101,18 @@ def test_a_syntax_error_hides_no_other_error_and_causes_none(editor):
     assert editor.errors(with_match("double(x)")) == []
     text = with_match("Softpluss(double(x))").replace("t + t", "(t +") + "rule S {\n    inptu x\n"
     found = dict(editor.errors(text))
-    assert sorted(found) == [3, 11, 15]
+    assert sorted(found) == [5, 11, 15]
+    assert "is the `(` on line 4 closed?" in found[5]
     assert "did you mean `Softplus`?" in found[11]
     assert "did you mean `input`?" in found[15]
+
+
+@pytest.mark.parametrize("line", ['import "absent.fuse"', 'import "lib/ten', "import"])
+def test_a_bad_import_hides_no_error_and_causes_none(editor, line):
+    text = with_match("from_there(z)").replace("# Twice as much.", line)
+    messages = [message for _, message in editor.errors(text)]
+    assert any("`z` is not declared" in message for message in messages)
+    assert not any("from_there" in message for message in messages)
 
 
 def test_an_import_is_read_as_it_stands_in_the_editor(editor):
@@ -131,7 +141,7 @@ def test_a_fix_is_placed_by_the_editors_count_of_columns(editor):
         ("dialect §", "tensorflow", {"onnx"}),
         ('import "li§', "", {"lib/onnx.fuse"}),
         ("rule R {\n    input x\n    §", "input", {"match"}),
-        ("rule R {\n    input x: §", "int", {"float16"}),
+        ("rule R {\n    input x: §", "bfloat16", {"float", "int"}),
         (HEAD + "rule R {\n input x\n match { y = Si§", "x", {"Sigmoid", "double", "is_float"}),
         (
             "dialect onnx\nrule R {\n input x\n match { y = Conv(Relu(x),\n §",
@@ -145,6 +155,31 @@ def test_completion(editor, text, first, also):
     labels = [each["label"] for each in editor.at("completion", text)]
     assert labels[0].startswith(first)
     assert also <= set(labels)
+
+
+@pytest.mark.parametrize(
+    ("line", "offered", "not_offered"),
+    [
+        ("input z: §", "float32", "floats"),
+        ("const k: §", "floats", "float32"),
+        ("where §", "rank", "Relu"),
+        ("shared §", "x", "rank"),
+        ("drop §", "Assert", "x"),
+        ("count Mul | §", "Add", "double"),
+        ("match { y = Cast(x, DstT = §", "int32", "true"),
+        ("match { y = MatMul(x, x, transpose_a = §", "true", "int32"),
+        ("match { y = MatMul(x, Relu(x), transpose_a = true, §", "transpose_b", "transpose_a"),
+    ],
+)
+def test_completion_suits_its_place(editor, line, offered, not_offered):
+    offers = editor.at("completion", f"{HEAD}rule R {{\n input x\n {line}")
+    labels = {each["label"] for each in offers}
+    assert offered in labels
+    assert not_offered not in labels
+
+
+def test_every_function_is_described():
+    assert set(signatures.FUNCTIONS) == {*types.FUNCTIONS, "rearrange", "fold"}
 
 
 def test_nothing_is_offered_in_a_comment(editor):
@@ -162,6 +197,7 @@ def test_nothing_is_offered_in_a_comment(editor):
         ),
         ("Fused(x, ga§in = 2.0)", "gain: float = 1.0"),
         ("Relu(x§)", "input x"),
+        ("Reshape(x, sh§ape(x))", "shape(t)\n\nThe tensor's sizes, as a list."),
     ],
 )
 def test_hover(editor, match, shown):
@@ -228,7 +264,7 @@ def test_any_half_written_text_gets_answers():
     for _ in range(25 * SCALE):
         cut = dice.randrange(len(whole))
         text = whole[:cut] + dice.choice(["", whole[cut + dice.randrange(30) :]]) + "\n"
-        context = Context(outline_of(text, PATTERNS / "onnx" / "new.fuse"), DIALECTS, {})
+        context = Environment(outline_of(text, PATTERNS / "onnx" / "new.fuse"), DIALECTS, {})
         found = problems(context)
         broken += bool(found)
         assert all(0 <= each.start <= each.end <= len(text) for each in found)

@@ -1,5 +1,7 @@
 """Syntax that must be accepted, imports, encodings and limits."""
 
+import re
+
 import pytest
 from lark import Lark
 
@@ -147,3 +149,17 @@ def test_a_replacement_may_ask_about_a_label_that_has_a_wildcard():
         replace { y = Softplus(Cast(x, DstT = dtype(wide))) }
     }"""
     assert fusedsl.parse_rules(text).names == ("R",)
+
+
+def test_a_syntax_error_hides_only_the_errors_of_its_own_item(tmp_path):
+    (tmp_path / "lib.fuse").write_text("pattern half(t) = t / / 2\npattern twice(t) = t + t\n")
+    (tmp_path / "r.fuse").write_text(
+        'import "lib.fuse"\n'
+        "pattern a(t) = half(t) +* 1\n"
+        "pattern b(t) = half(a(twice(t, t)))\n"
+        "pattern c(t) = t t\n"
+    )
+    with pytest.raises(fusedsl.FuseError) as caught:
+        fusedsl.load_rules(tmp_path / "r.fuse")
+    places = re.findall(r"(\w+\.fuse:\d+):\d+: error", str(caught.value))
+    assert places == ["lib.fuse:1", "r.fuse:2", "r.fuse:3", "r.fuse:4"]

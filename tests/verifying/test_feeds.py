@@ -9,7 +9,7 @@ import pytest
 import fusedsl
 from fusedsl.hosts.onnx import revisions
 from tests.support import graphs
-from tests.support.data import shipped
+from tests.support.data import ROOT, shipped
 from tests.support.onnx_models import GELU, model
 from tests.support.rules import rule_text
 
@@ -133,3 +133,10 @@ def test_a_shape_takes_the_place_of_feeds(cli, tmp_path):
     assert "`i`" in cli("apply", path, "--verify", "--shape", "i=77")[2]
     checks = fusedsl.apply(shipped(), original, verify=True, shapes={"i": np.array([77, 1])}).checks
     assert len(checks) == 2
+
+
+def test_a_decoders_mask_covers_its_cache_and_its_new_tokens():
+    decoder = onnx.load(ROOT / "tests/models/transformers/llama_past_script_eager.onnx")
+    result = fusedsl.apply(fusedsl.load_rules(), decoder, opset=23, verify=True)
+    assert result.checks
+    assert all(check.error is not None for check in result.checks)

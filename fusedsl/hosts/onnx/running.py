@@ -25,7 +25,7 @@ class OnnxRunner(Runner):
         try:
             import onnxruntime
         except ImportError:
-            advice = "verifying a model needs ONNX Runtime: pip install onnxruntime"
+            advice = "running a model needs ONNX Runtime: pip install onnxruntime"
             raise FuseError(advice) from None
         self._runtime, self._model = onnxruntime, model
 

@@ -20,7 +20,7 @@ from fusedsl.hosts.tensorflow.program import Part
 
 class TensorFlowRunner(Runner):
     def __init__(self, model: TensorFlowModel) -> None:
-        self._tf = import_tensorflow("verifying a model")
+        self._tf = import_tensorflow("running a model")
         self._model = model
 
     def entries(self, outputs: Sequence[str]) -> Sequence[Entry]:

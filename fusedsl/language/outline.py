@@ -8,6 +8,7 @@ from enum import Enum, auto
 from functools import lru_cache
 from pathlib import Path
 
+from fusedsl.language import limits
 from fusedsl.language.printer import RESERVED
 from fusedsl.language.syntax_errors import KEYWORDS
 
@@ -45,6 +46,8 @@ class Word:
     """The keywords of the blocks that are open after it, outermost first."""
     callees: tuple[str, ...] = ()
     """For each bracket that is open after it, what is called there, or else nothing."""
+    statement: str = ""
+    """The keyword that its statement starts with, if any."""
     is_target: bool = False
     """Whether it is given a value here."""
 
@@ -54,7 +57,7 @@ class Word:
 
 
 @dataclass(slots=True, eq=False)
-class Item:
+class OutlineItem:
     """Its keyword, its name, and all that follows up to the next item, without comments."""
 
     words: list[Word] = field(default_factory=list)
@@ -62,7 +65,8 @@ class Item:
     @property
     def keyword(self) -> str:
         """Empty for stray words at the start of the text."""
-        return self.words[0].text if self.words[1:] and self.words[0].text in ITEMS else ""
+        first = self.words[0].text
+        return first if len(self.words) > 1 and first in ITEMS else ""
 
     @property
     def name(self) -> str:
@@ -82,7 +86,7 @@ class Outline:
     path: Path | None
     text: str
     words: Sequence[Word]
-    items: Sequence[Item]
+    items: Sequence[OutlineItem]
 
     def word_at(self, offset: int) -> Word | None:
         """The one that the cursor is in, or else a name that it is just behind."""
@@ -90,11 +94,11 @@ class Outline:
         near = [word for word in self.words[max(index - 2, 0) : index] if offset <= word.end]
         return next((word for word in reversed(near) if word.kind is not Kind.SIGN), None)
 
-    def item_at(self, offset: int) -> Item | None:
+    def item_at(self, offset: int) -> OutlineItem | None:
         index = bisect_right(self.items, offset, key=lambda item: item.start)
         return self.items[index - 1] if index else None
 
-    def named(self, *keywords: str) -> list[Item]:
+    def named(self, *keywords: str) -> list[OutlineItem]:
         return [item for item in self.items if item.keyword in keywords]
 
 
@@ -105,10 +109,10 @@ def outline_of(text: str, path: Path | None) -> Outline:
         starts_line = not words or "\n" in text[words[-1].end : found.start()]
         words.append(Word(Kind[found.lastgroup or ""], found[0], found.start(), starts_line))
     code = [word for word in words if word.kind is not Kind.COMMENT]
-    items: list[Item] = []
+    items: list[OutlineItem] = []
     for word, following in zip(code, [*code[1:], None], strict=False):
         if not items or (word.starts_line and word.text in ITEMS and _is_a_name(following)):
-            items.append(Item())
+            items.append(OutlineItem())
         items[-1].words.append(word)
     for item in items:
         _classify(item)
@@ -121,7 +125,7 @@ def _is_a_name(word: Word | None) -> bool:
     return word.kind in (Kind.NAME, Kind.STRING) and word.text not in _OPERATOR_WORDS
 
 
-def _classify(item: Item) -> None:
+def _classify(item: OutlineItem) -> None:
     words, edge = item.words, Word(Kind.SIGN, "", 0, True)
     blocks: tuple[str, ...] = ()
     callees: tuple[str, ...] = ()
@@ -140,13 +144,20 @@ def _classify(item: Item) -> None:
             callees += (before.text if before.kind is Kind.CALLEE else "",)
         elif word.text in (")", "]"):
             callees = callees[:-1]
-        elif word.text == "=" and not callees and statement and statement[0].kind is Kind.NAME:
+        elif word.text == "=" and not callees and _awaits_value(statement):
             for target in statement:
                 target.is_target = not target.callees
+        # Deeper text is refused in any case, and would take memory by the square of its depth.
+        blocks, callees = blocks[-limits.NESTING :], callees[-limits.NESTING :]
         word.blocks, word.callees = blocks, callees
         statement.append(word)
+        word.statement = statement[0].text if statement[0].kind is Kind.KEYWORD else ""
     if item.keyword in (*DEFINITIONS, "rule"):
         words[1].kind = Kind.CALLEE
+
+
+def _awaits_value(statement: Sequence[Word]) -> bool:
+    return bool(statement) and statement[0].kind is Kind.NAME and not statement[0].is_target
 
 
 def _kind_of_name(
@@ -156,10 +167,7 @@ def _kind_of_name(
     text = word.text
     leads = not statement and text in KEYWORDS and after.text not in ("=", ",", ":")
     ends_loop = text in ("stack", "last") and before.text in ("=", "stack") and not callees
-    is_multiple = (text, after.text) == ("multiple", "of") or (before.text, text) == (
-        "multiple",
-        "of",
-    )
+    is_multiple = ("multiple", "of") in ((text, after.text), (before.text, text))
     if text in _OPERATOR_WORDS or leads or is_multiple:
         return Kind.KEYWORD
     if ends_loop and (_is_a_name(after) or after.text == "("):
