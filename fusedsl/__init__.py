@@ -15,14 +15,25 @@ if TYPE_CHECKING:
     from fusedsl.testing.results import Counterexample, RuleTest
     from fusedsl.verifying.report import Check
 else:
-    _HOMES = "errors", "hosts.protocol", "library", "api", "testing.results", "hosts.adapter_check"
+    _HOMES = {
+        "api": "Result apply dialect find test_rules",
+        "errors": "FuseError VerificationError",
+        "hosts.adapter_check": "check_graph",
+        "hosts.protocol": "Edit Graph NewNode Node",
+        "ir.facts": "Facts",
+        "language.rules": "RuleSet",
+        "library": "load_rules parse_rules",
+        "rewriting.results": "Fusion Skip",
+        "testing.results": "Counterexample RuleTest",
+        "verifying.report": "Check",
+    }
 
     def __getattr__(name: str) -> object:
         """The engine is imported on first use, so that the command can set itself up before."""
-        if name not in __all__:
-            raise AttributeError(f"module 'fusedsl' has no attribute {name!r}")
-        modules = (import_module(f"fusedsl.{module}") for module in _HOMES)
-        return next(getattr(module, name) for module in modules if hasattr(module, name))
+        for module, names in _HOMES.items():
+            if name in names.split():
+                return getattr(import_module(f"fusedsl.{module}"), name)
+        raise AttributeError(f"module 'fusedsl' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fusedsl.analysis.calls import has_lost_its_callers, loops_last
-from fusedsl.hosts.model import Model, Program, Source
+from fusedsl.hosts.model import Model, Program, Readable
 from fusedsl.hosts.registry import runner
 from fusedsl.ir.graph import Node
 from fusedsl.language.rules import Rule, declared_schemas
@@ -149,20 +149,20 @@ def _verify(
         converted.convert(run.opset)
     runnable = converted.copy()
     checked = run_rules(rules, runnable, Options(outputs=options.outputs, runnable=True))
-    subjects = ComparedModels(
+    models = ComparedModels(
         original=runner(original),
         fused=runner(runnable),
         fusions=checked.applied,
         converted=runner(converted) if run.opset else None,
         opset=run.opset,
     )
-    wishes = VerifyOptions(options.outputs, options.feeds, options.shapes, options.tolerance)
-    checks = verify(subjects, wishes)
+    settings = VerifyOptions(options.outputs, options.feeds, options.shapes, options.tolerance)
+    checks = verify(models, settings)
     if options.simplify:
         # Simplifying may remove a fusion's name, so the outputs are compared again, on their own.
         _simplify(rules, runnable, options)
-        tidied = replace(subjects, fused=runner(runnable), is_simplified=True)
-        checks = [check for check in checks if check.rule] + verify(tidied, wishes)
+        tidied = replace(models, fused=runner(runnable), is_simplified=True)
+        checks = [check for check in checks if check.rule] + verify(tidied, settings)
     covered = {(f.rule, f.function, name) for f in checked.fusions for name in f.outputs}
     reasons = {skip.rule: f": {skip.reason}" for skip in checked.skipped}
     return checks + [
@@ -173,14 +173,14 @@ def _verify(
     ]
 
 
-def compile_rules(rules: Iterable[Rule], model: Source) -> list[CompiledRule]:
+def compile_rules(rules: Iterable[Rule], model: Readable) -> list[CompiledRule]:
     """Rules of another dialect are ignored."""
     dialect = model.dialect
     return [compiled_rule(rule, dialect) for rule in rules if rule.dialect == dialect.name]
 
 
 def read_program(
-    model: Source, rules: Iterable[CompiledRule] = (), outputs: Iterable[str] = ()
+    model: Readable, rules: Iterable[CompiledRule] = (), outputs: Iterable[str] = ()
 ) -> Program:
     program = model.read(declared_schemas(compiled.rule for compiled in rules))
     for value in (value for name in outputs for value in program.values_named(name)):
@@ -188,7 +188,7 @@ def read_program(
     return program
 
 
-def run_rules(rules: Sequence[CompiledRule], model: Source, options: Options) -> Run:
+def run_rules(rules: Sequence[CompiledRule], model: Readable, options: Options) -> Run:
     """Changes `model`, if `options` ask for rewriting."""
     program, size, ledgers = _fuse_in_memory(rules, model, options)
     if options.rewrite:
@@ -198,7 +198,7 @@ def run_rules(rules: Sequence[CompiledRule], model: Source, options: Options) ->
 
 
 def _fuse_in_memory(
-    rules: Sequence[CompiledRule], model: Source, options: Options
+    rules: Sequence[CompiledRule], model: Readable, options: Options
 ) -> tuple[Program, int, list[Ledger]]:
     """The fused program, its size beforehand, and a ledger for each of its bodies."""
     program = read_program(model, rules, options.outputs)
@@ -223,7 +223,7 @@ def _fuse_in_memory(
 
 def _explain_scopes(
     rules: Sequence[CompiledRule],
-    model: Source,
+    model: Readable,
     program: Program,
     ledgers: Sequence[Ledger],
     options: Options,
@@ -240,9 +240,9 @@ def _explain_scopes(
     if any(ledger.applied for ledger in unfinished):
         program = read_program(model, rules, options.outputs)
     names = {compiled.rule.name for compiled in rules}
-    spare = compile_rules(
+    disabled = compile_rules(
         (r for r in options.disabled_rules() if r.scope and r.name not in names), model
     )
     for body, ledger in zip(program.bodies, ledgers, strict=True):
         if ledger.unfused_scopes():
-            explain_scopes(body, ledger, rules, spare)
+            explain_scopes(body, ledger, rules, disabled)

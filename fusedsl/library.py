@@ -71,7 +71,7 @@ def bundled_rules() -> list[Rule]:
 
 
 def names(given: Iterable[str]) -> list[str]:
-    """One name is not a sequence of letters."""
+    """A lone string counts as one name."""
     return [given] if isinstance(given, str) else list(given)
 
 

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 import fusedsl
+from fusedsl.language.formatter import formatted
+from fusedsl.language.source import Source
 from fusedsl.matching.refusals import Code
 from tests.support.data import ROOT, shipped
 
@@ -51,6 +53,7 @@ def test_examples_and_links(page, tmp_path, monkeypatch):
     for kind, name, body in re.findall(r"^```(\w+) ?(.*)\n((?s:.*?))^```", text, re.MULTILINE):
         if kind == "fuse":
             fusedsl.parse_rules(body)
+            assert formatted(Source.of(name, body)) == body
             Path(name or "unnamed.fuse").write_text(body)
         elif kind == "console":
             check_console(body)

@@ -41,5 +41,5 @@ tf2onnx.convert.from_graph_def(
     output_names=["task_0/final_boxes:0"],
     custom_ops={"RpnProposals": DOMAIN},
     extra_opset=[helper.make_opsetid(DOMAIN, 1)],
-    output_path=sys.argv[1],
+    output_path=sys.argv[1] if len(sys.argv) > 1 else "detector.onnx",
 )

@@ -14,20 +14,20 @@ from fusedsl.ir.sizes import Size, exact_quotient, product
 LONGEST_CHAIN = 12
 
 
-class Run(NamedTuple):
+class Strided(NamedTuple):
     length: Size
     stride: Size
     """0 for a repeat."""
 
 
-Layout = tuple[tuple[Run, ...], ...]
+Layout = tuple[tuple[Strided, ...], ...]
 
 
-def merged(runs: Iterable[Run]) -> tuple[Run, ...]:
-    result: list[Run] = []
+def merged(runs: Iterable[Strided]) -> tuple[Strided, ...]:
+    result: list[Strided] = []
     for run in runs:
         if result and result[-1].stride == run.length * run.stride and run.length != 1:
-            result[-1] = Run(result[-1].length * run.length, run.stride)
+            result[-1] = Strided(result[-1].length * run.length, run.stride)
         elif run.length != 1:
             result.append(run)
     return tuple(result)
@@ -38,7 +38,7 @@ def strides(sizes: Sequence[Size]) -> list[Size]:
 
 
 def row_major(sizes: Sizes) -> Layout:
-    return tuple(merged([Run(*pair)]) for pair in zip(sizes, strides(sizes), strict=True))
+    return tuple(merged([Strided(*pair)]) for pair in zip(sizes, strides(sizes), strict=True))
 
 
 def sizes_of(layout: Layout) -> Sizes:
@@ -49,7 +49,7 @@ def reshaped(layout: Layout, sizes: Sizes) -> Layout | None:
     """None if an axis would end in the middle of a run, at a place that does not divide it."""
     runs, axes = list(merged(run for axis in layout for run in axis)), []
     for size in sizes:
-        axis: list[Run] = []
+        axis: list[Strided] = []
         while size != 1:
             if not runs:
                 return None
@@ -58,8 +58,8 @@ def reshaped(layout: Layout, sizes: Sizes) -> Layout | None:
                 axis.append(runs.pop(0))
                 size = rest
             elif inner := exact_quotient(length, size):
-                axis.append(Run(size, stride * inner))
-                runs[0], size = Run(inner, stride), 1
+                axis.append(Strided(size, stride * inner))
+                runs[0], size = Strided(inner, stride), 1
             else:
                 return None
         axes.append(tuple(axis))
@@ -73,7 +73,7 @@ def repeated(layout: Layout, sizes: Sizes) -> Layout | None:
         times = exact_quotient(after, before)
         if not times:
             return None
-        axes.append(merged([Run(times, 0), *axis]))
+        axes.append(merged([Strided(times, 0), *axis]))
     return tuple(axes)
 
 

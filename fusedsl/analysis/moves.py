@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fusedsl.analysis import layouts
-from fusedsl.analysis.layouts import Layout, Run
+from fusedsl.analysis.layouts import Layout, Strided
 from fusedsl.ir.knowledge import Permuted, Repeated, Reshaped, Sizes
 from fusedsl.ir.sizes import Size, exact_quotient
 
@@ -36,7 +36,7 @@ def _attempts(source: Sizes, layout: Layout, target: Sizes) -> Iterator[list[Mov
     )
     if is_broadcast and len(source) <= len(target):
         yield [Move(Repeated(), target)]
-    by_axis = [run for axis in layout for run in axis or [Run(1, 0)]]
+    by_axis = [run for axis in layout for run in axis or [Strided(1, 0)]]
     joined = layouts.merged(by_axis)
     for runs in (cut_at_axes(by_axis, source), by_axis, cut_at_axes(joined, source), joined):
         for order in _orders(runs, source):
@@ -49,24 +49,24 @@ def _attempts(source: Sizes, layout: Layout, target: Sizes) -> Iterator[list[Mov
             ]
 
 
-def cut_at_axes(runs: Sequence[Run], source: Sizes) -> list[Run]:
+def cut_at_axes(runs: Sequence[Strided], source: Sizes) -> list[Strided]:
     """So that none spans two of the source's axes, which may then need no reshape."""
     starts = {
         stride: size
         for size, stride in zip(source, layouts.strides(source), strict=True)
         if size != 1
     }
-    result: list[Run] = []
+    result: list[Strided] = []
     for length, stride in runs:
-        inner: list[Run] = []
+        inner: list[Strided] = []
         while stride in starts and (rest := exact_quotient(length, starts[stride])) and rest != 1:
-            inner.insert(0, Run(starts[stride], stride))
+            inner.insert(0, Strided(starts[stride], stride))
             length, stride = rest, stride * starts[stride]
-        result += [Run(length, stride), *inner]
+        result += [Strided(length, stride), *inner]
     return result
 
 
-def _orders(runs: Sequence[Run], source: Sizes) -> Iterator[list[int]]:
+def _orders(runs: Sequence[Strided], source: Sizes) -> Iterator[list[int]]:
     """The places of the runs, in the order in which the source holds them."""
     places = {run.stride: place for place, run in enumerate(runs) if run.stride != 0}
     real: list[int] = []

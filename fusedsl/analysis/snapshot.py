@@ -59,7 +59,7 @@ class Snapshot:
         """The nodes that a result or an effect depends on."""
         nodes = self.body.nodes.values()
         ends = [*(v.node for v in self.body.results), *(n for n in nodes if not n.is_pure)]
-        return set(postorder(ends, lambda n: [*(v.node for v in n.operands), *n.control_inputs]))
+        return set(postorder(ends, lambda node: node.dependencies))
 
     @cached_property
     def flow(self) -> Flow | None:

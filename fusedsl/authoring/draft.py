@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from fusedsl.authoring.excerpt import Excerpt, is_literal
 from fusedsl.authoring.forms import Forms
-from fusedsl.authoring.idioms import Use
+from fusedsl.authoring.idioms import PatternUse
 from fusedsl.compiling.constants import nested
 from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.names import fresh_name
@@ -38,7 +38,7 @@ class Setting(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Wiring:
+class ScopeWiring:
     lines: list[str]
     inputs: dict[str, str]
     """Each name with its type, if it needs one."""
@@ -50,7 +50,7 @@ class Wiring:
 
 
 class Drafter:
-    def __init__(self, excerpt: Excerpt, uses: Mapping[Value, Use], forms: Forms) -> None:
+    def __init__(self, excerpt: Excerpt, uses: Mapping[Value, PatternUse], forms: Forms) -> None:
         self._excerpt, self._uses, self._forms = excerpt, {**forms.uses, **uses}, forms
         self._steps = postorder(
             map(self._step, excerpt.outputs), lambda step: map(self._step, self._inner(step))
@@ -73,7 +73,7 @@ class Drafter:
         computed = (v for v in self._operands(step) if v and v.node in self._excerpt.operations)
         return [value for value in computed if value not in self._forms.values]
 
-    def wiring(self, captured: Mapping[Slot, str]) -> Wiring:
+    def wiring(self, captured: Mapping[Slot, str]) -> ScopeWiring:
         self._captured, self._taken = captured, {*printer.RESERVED, *DTYPES, *captured.values()}
         self._taken.update(self._forms.names)
         self._texts: dict[Value, Printed] = {}
@@ -94,7 +94,7 @@ class Drafter:
         imports = sorted({idiom.file for call in calls if (idiom := self._uses[call].idiom)})
         words = set(re.findall(r"\w+", " ".join(lines)))
         inputs = {name: self._forms.type_of(value, words) for name, value in self._inputs.items()}
-        return Wiring(lines, inputs, outputs, self._settings, imports, self._taken)
+        return ScopeWiring(lines, inputs, outputs, self._settings, imports, self._taken)
 
     def _results(self, step: Step) -> list[Value | None]:
         if isinstance(step, Value):

@@ -6,10 +6,10 @@ from itertools import count
 from typing import Any
 
 from fusedsl.analysis import layouts
-from fusedsl.analysis.layouts import Run
+from fusedsl.analysis.layouts import Strided
 from fusedsl.analysis.moves import cut_at_axes
 from fusedsl.authoring.excerpt import Excerpt, is_private_to
-from fusedsl.authoring.idioms import Use
+from fusedsl.authoring.idioms import PatternUse
 from fusedsl.ir.graph import Value
 from fusedsl.ir.knowledge import Permuted, Sliced
 from fusedsl.ir.schema import Role
@@ -21,7 +21,7 @@ _LETTERS = "BSCDEFGHJKLMNPQRTUVW"
 
 @dataclass(slots=True)
 class Forms:
-    uses: dict[Value, Use] = field(default_factory=dict)
+    uses: dict[Value, PatternUse] = field(default_factory=dict)
     values: dict[Value, str] = field(default_factory=dict)
     """The text for each operand that is computed from constants and shapes."""
     axis_names: dict[Value, dict[int, str]] = field(default_factory=dict)
@@ -82,7 +82,7 @@ def _by_value(value: Value, inputs: list[Value], excerpt: Excerpt, forms: Forms)
     return f"[{', '.join(map(str, texts))}]" if value.sizes else texts[0]
 
 
-def _rearrangement(value: Value, excerpt: Excerpt, forms: Forms) -> Use | None:
+def _rearrangement(value: Value, excerpt: Excerpt, forms: Forms) -> PatternUse | None:
     """For two or more layout ops in a row, of which one transposes."""
     chain = layouts.chain(value)
     length = 1
@@ -99,7 +99,7 @@ def _rearrangement(value: Value, excerpt: Excerpt, forms: Forms) -> Use | None:
         return None
     axes = [cut_at_axes(axis, source) for axis in layout]
     by_stride = {run.stride: run for axis in axes for run in axis if run.stride != 0}
-    texts: dict[Run, str] = {}
+    texts: dict[Strided, str] = {}
     before = []
     for size, stride in zip(source, layouts.strides(source), strict=True):
         runs = _runs_of_axis(by_stride, size, stride)
@@ -111,11 +111,11 @@ def _rearrangement(value: Value, excerpt: Excerpt, forms: Forms) -> Use | None:
             texts[run] = str(run.length) if is_setting else forms.new_name()
         before.append(" * ".join(texts[run] for run in runs) or "1")
     after = [" * ".join(texts.get(run, str(run.length)) for run in axis) or "1" for axis in axes]
-    return Use(f"rearrange({{}}, [{', '.join(before)}], [{', '.join(after)}])", (chain[-1],))
+    return PatternUse(f"rearrange({{}}, [{', '.join(before)}], [{', '.join(after)}])", (chain[-1],))
 
 
-def _runs_of_axis(by_stride: dict[Size, Run], size: Size, stride: Size) -> list[Run] | None:
-    runs: list[Run] = []
+def _runs_of_axis(by_stride: dict[Size, Strided], size: Size, stride: Size) -> list[Strided] | None:
+    runs: list[Strided] = []
     end = size * stride
     while stride != end:
         if stride not in by_stride:
@@ -125,7 +125,7 @@ def _runs_of_axis(by_stride: dict[Size, Run], size: Size, stride: Size) -> list[
     return runs
 
 
-def _slice(value: Value) -> Use | None:
+def _slice(value: Value) -> PatternUse | None:
     effect, node = value.effect, value.node
     if not isinstance(effect, Sliced) or node.result_count > 1:
         return None
@@ -139,7 +139,7 @@ def _slice(value: Value) -> Use | None:
         return None
     while texts[-1] == ":":
         texts.pop()
-    return Use(f"{{}}[{', '.join(map(str, texts))}]", (operand,))
+    return PatternUse(f"{{}}[{', '.join(map(str, texts))}]", (operand,))
 
 
 def _subscript(span: tuple[Any, Any], size: Size, may_drop: bool) -> str | None:

@@ -24,7 +24,7 @@ class Idiom:
 
 
 @dataclass(frozen=True, slots=True)
-class Use:
+class PatternUse:
     """Text that stands for several nodes."""
 
     template: str
@@ -60,7 +60,7 @@ def _probe(loader: Loader, dialect: str, file: str, name: str, count: int) -> Se
         return ()
 
 
-def uses_in(excerpt: Excerpt, idioms: Sequence[Idiom]) -> dict[Value, Use]:
+def uses_in(excerpt: Excerpt, idioms: Sequence[Idiom]) -> dict[Value, PatternUse]:
     """For each tensor that a pattern can stand for, the pattern that covers the most.
 
     Of two that cover the same, the one with more spellings is taken.
@@ -73,8 +73,8 @@ def uses_in(excerpt: Excerpt, idioms: Sequence[Idiom]) -> dict[Value, Use]:
     return {m.outputs["y"]: _call(idiom, m.inputs) for idiom, m in found if _is_closed(m, excerpt)}
 
 
-def _call(idiom: Idiom, arguments: tuple[Value, ...]) -> Use:
-    return Use(f"{idiom.name}({', '.join('{}' for _ in arguments)})", arguments, idiom)
+def _call(idiom: Idiom, arguments: tuple[Value, ...]) -> PatternUse:
+    return PatternUse(f"{idiom.name}({', '.join('{}' for _ in arguments)})", arguments, idiom)
 
 
 def _matches(excerpt: Excerpt, idioms: Sequence[Idiom]) -> Iterator[tuple[Idiom, Match]]:

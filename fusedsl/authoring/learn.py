@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from fusedsl.analysis.snapshot import Snapshot
-from fusedsl.authoring.draft import Drafter, Setting, Slot, Wiring
+from fusedsl.authoring.draft import Drafter, ScopeWiring, Setting, Slot
 from fusedsl.authoring.excerpt import excerpt_of
 from fusedsl.authoring.forms import Forms, forms_in
 from fusedsl.authoring.idioms import Idiom, uses_in
@@ -154,7 +154,7 @@ def _file(
     dialect: Dialect,
     path: str,
     op: str,
-    wiring: Wiring,
+    wiring: ScopeWiring,
     captured: Mapping[Slot, str],
     counts: Mapping[str, int],
 ) -> str:

@@ -5,7 +5,7 @@ import math
 import sys
 from typing import Any
 
-from fusedsl.cli.terminal import Output
+from fusedsl.cli.terminal import Stdout
 from fusedsl.errors import FuseError
 
 JSON_VERSION = 1
@@ -20,7 +20,7 @@ class CheckFailed(FuseError):
 
 
 def print_json(**fields: Any) -> None:
-    Output.write(json.dumps(_plain({"version": JSON_VERSION, **fields}), indent=2), sys.stdout)
+    Stdout.write(json.dumps(_plain({"version": JSON_VERSION, **fields}), indent=2), sys.stdout)
 
 
 def _plain(value: Any) -> Any:

@@ -11,10 +11,11 @@ from fusedsl.cli import summary
 from fusedsl.cli.answers import CheckFailed, print_json
 from fusedsl.cli.inputs import rules_and_model
 from fusedsl.cli.skips import PlacedRefusal, like_skips
-from fusedsl.cli.terminal import Output, Progress
+from fusedsl.cli.terminal import Progress, Stdout
 from fusedsl.engine import Options, Run, fuse
 from fusedsl.errors import FileError, FuseError, VerificationError, naming_file
-from fusedsl.hosts.model import Model, check_file_target
+from fusedsl.hosts.model import Model
+from fusedsl.hosts.targets import check_file_target
 from fusedsl.language.loader import rule_files
 from fusedsl.language.rules import RuleSet
 from fusedsl.library import bundled_rules, require_known
@@ -53,7 +54,7 @@ def run(options: argparse.Namespace) -> None:
             _write(model, written, result, options)
 
     if written:
-        Output.is_essential = False  # a status other than 0 would mean that nothing was written
+        Stdout.is_essential = False  # a status other than 0 would mean that nothing was written
     if not options.json:
         summary.show(result, written, model.dialect.name, options)
     if idle:

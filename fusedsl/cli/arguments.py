@@ -62,8 +62,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     rest = list(words)
     rest.remove(command)
     options, unknown = parser.parse_known_intermixed_args(rest)
-    for word in unknown:
-        flags = parser._option_string_actions
+    if unknown:
+        word, flags = unknown[0], parser._option_string_actions
         hint = did_you_mean(word.partition("=")[0], flags) if word.startswith("-") else ""
         parser.error(f"unexpected argument `{word}`{hint}")
     options.command = command

@@ -93,9 +93,7 @@ def _layout(
         for key in sorted(layer, key=wishes.__getitem__):
             placed[key] = max(wishes[key], edge + _GAP + widths.get(key, 0) / 2)
             edge = placed[key] + widths.get(key, 0) / 2
-        drift, y = (
-            fmean(placed[key] - wishes[key] for key in layer),
-            (len(layers) - 1 - index) * _ROW,
-        )
+        drift = fmean(placed[key] - wishes[key] for key in layer)
+        y = (len(layers) - 1 - index) * _ROW
         centres.update((key, (x - drift, y)) for key, x in placed.items())
     return centres, routes

@@ -13,20 +13,20 @@ from typing import Any, NoReturn
 from fusedsl.cli import arguments
 from fusedsl.cli.answers import CheckFailed
 from fusedsl.cli.complaints import complain
-from fusedsl.cli.terminal import Output, say
+from fusedsl.cli.terminal import Stdout, say
 from fusedsl.errors import FuseError
 
 
 def main(words: Sequence[str]) -> int:
-    Output.failure, Output.is_essential = None, True
+    Stdout.failure, Stdout.is_essential = None, True
     try:
         status = _run_command(words)
     except KeyboardInterrupt:
         say("fusedsl: interrupted", stream=sys.stderr)
         return 130
-    if Output.failure:
-        say(f"fusedsl: cannot print: {Output.failure.strerror}", stream=sys.stderr)
-        return status or (2 if Output.is_essential else 0)
+    if Stdout.failure:
+        say(f"fusedsl: cannot print: {Stdout.failure.strerror}", stream=sys.stderr)
+        return status or (2 if Stdout.is_essential else 0)
     return status
 
 

@@ -9,7 +9,7 @@ from fusedsl.cli.skips import PlacedRefusal, like_skips
 from fusedsl.cli.summary import place
 from fusedsl.engine import Run
 from fusedsl.ir.graph import BuiltNode, Node, Value
-from fusedsl.matching.formulas import show
+from fusedsl.matching.values import show
 from fusedsl.rewriting.ledger import AppliedFusion
 from fusedsl.rewriting.results import Fusion
 from fusedsl.verifying.report import Check, verdict

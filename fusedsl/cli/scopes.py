@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from fusedsl.analysis.scopes import Scopes
-from fusedsl.authoring.tree import Branch, branches
+from fusedsl.authoring.tree import ScopeBranch, branches
 from fusedsl.cli.answers import print_json
 from fusedsl.cli.inputs import find_scope
 from fusedsl.cli.terminal import Progress, say
@@ -41,7 +41,7 @@ def run(options: argparse.Namespace) -> None:
             _show(label, tree, whole_top=bool(options.scope))
 
 
-def _show(label: str | None, tree: list[Branch], *, whole_top: bool) -> None:
+def _show(label: str | None, tree: list[ScopeBranch], *, whole_top: bool) -> None:
     top = " in ".join(filter(None, (tree[0].paths[0], label))) or "(the graph)"
     titles = [printable(_title(branch) if branch.depth else top) for branch in tree]
     width = min(60, max(map(len, titles)))
@@ -56,8 +56,8 @@ def _show(label: str | None, tree: list[Branch], *, whole_top: bool) -> None:
         )
 
 
-def _title(branch: Branch) -> str:
+def _title(branch: ScopeBranch) -> str:
     first, last = (branch.paths[index].rpartition("/")[2] for index in (0, -1))
-    folded = f" .. {last} ({len(branch.paths)} alike)" if branch.paths[1:] else ""
+    folded = f" .. {last} ({len(branch.paths)} alike)" if len(branch.paths) > 1 else ""
     more = "/..." if branch.has_more else ""
     return "  " * branch.depth + first + folded + more

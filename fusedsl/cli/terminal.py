@@ -12,14 +12,14 @@ from fusedsl.errors import printable
 from fusedsl.hosts.quiet import silenced
 
 _STYLES = {"bold": "1", "dim": "2", "bad": "1;31", "good": "32", "warn": "33", "name": "36"}
-_PATIENCE = 1.0
+_SECONDS_BEFORE_BAR = 1.0
 """Seconds of work before a progress bar appears."""
 
 Piece = str | tuple[str, str]
 """Text, or a style and text."""
 
 
-class Output:
+class Stdout:
     """A stream that cannot be written never stops the work, so it cannot change the verdict."""
 
     failure: OSError | None = None
@@ -50,7 +50,7 @@ def say(*pieces: Piece, stream: TextIO | None = None) -> None:
         style, text = ("", piece) if isinstance(piece, str) else piece
         text = printable(text)
         line += f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if colour and style else text
-    Output.write(line.rstrip(" "), stream)
+    Stdout.write(line.rstrip(" "), stream)
 
 
 def table(rows: Sequence[Sequence[str]], styles: Sequence[str] = ()) -> None:
@@ -77,7 +77,7 @@ class Progress:
 
     def _draw(self, descriptor: int) -> None:
         start, drawn = time.monotonic(), False
-        while not self._over.wait(0.1 if drawn else _PATIENCE):
+        while not self._over.wait(0.1 if drawn else _SECONDS_BEFORE_BAR):
             seconds, filled = time.monotonic() - start, int(self.share * 20)
             # Work of unknown length gets a block that travels.
             bar = "#" * filled if filled else " " * (int(seconds * 10) % 18) + "###"

@@ -26,6 +26,7 @@ from fusedsl.language.terms import (
     TENSOR,
     Blank,
     Choice,
+    Decision,
     Formula,
     Further,
     Guarded,
@@ -113,5 +114,5 @@ def _vertex(term: Term, dialect: Dialect) -> Vertex | None:
     if isinstance(term, Choice):
         return ChoiceVertex(term, len(term.parts), term.decision)
     if isinstance(term, Guarded):
-        return ChoiceVertex(term, 1, term, term.conditions)
+        return ChoiceVertex(term, 1, Decision((term.span,)), term.conditions)
     return InputVertex(term) if isinstance(term, Variable) and term.type == TENSOR else None

@@ -18,7 +18,7 @@ from fusedsl.compiling.vertices import (
 from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.order import postorder
 from fusedsl.language.rules import Rule
-from fusedsl.language.terms import resolved
+from fusedsl.language.terms import Decision, resolved
 from fusedsl.language.types import FULL
 
 
@@ -60,18 +60,20 @@ class Pattern:
         outputs = [
             PatternOutput(o.name, o.optional, by_term[resolved(o.matched)]) for o in rule.outputs
         ]
-        self.outputs = tuple(sorted(outputs, key=self._search_order) if outputs[1:] else outputs)
+        self.outputs = tuple(
+            sorted(outputs, key=self._search_order) if len(outputs) > 1 else outputs
+        )
         """Required ones first, and of those the furthest downstream."""
         self.roots = self.outputs if self.outputs[0].optional else self.outputs[:1]
         """The outputs from which a search can start."""
-        self.side_cost: dict[object, int] = {}
+        self.side_cost: dict[Decision, int] = {}
         """For each decision, what it costs to pass over one side."""
         self.absence_cost: dict[Vertex, int] = {}
         self._set_costs()
         shared = [by_term[term] for term in map(resolved, rule.shared) if term in by_term]
         self.unscoped = set(postorder(shared, self.parts.__getitem__))
         """What may stay for other readers may also lie in their scope, and not in the rule's."""
-        self.final_sums = set() if outputs[1:] else set(self._final_sums(outputs[0].vertex))
+        self.final_sums = set() if len(outputs) > 1 else set(self._final_sums(outputs[0].vertex))
         """Sums that may be mixed with further terms, as they give the one output."""
 
     def heads(self, vertex: Vertex) -> list[Vertex]:

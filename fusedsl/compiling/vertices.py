@@ -16,10 +16,12 @@ from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.knowledge import Sliced
 from fusedsl.ir.loops import RESULT_OPS
+from fusedsl.ir.numbers import HALVES
 from fusedsl.ir.schema import OpSchema
 from fusedsl.language.terms import (
     TENSOR,
     Blank,
+    Decision,
     Declared,
     Further,
     Operation,
@@ -29,8 +31,6 @@ from fusedsl.language.terms import (
     Term,
 )
 from fusedsl.language.types import FULL
-
-_HALVES = ("float16", "bfloat16")
 
 
 @dataclass(eq=False, slots=True)
@@ -84,7 +84,7 @@ class ChoiceVertex(Vertex):
     """Hands its value on to one of its operands. A pattern's `where` is a choice of one."""
 
     sides: int
-    decision: object
+    decision: Decision
     """Shared by choices that must all take the same side."""
     conditions: tuple[Term, ...] = ()
 
@@ -185,10 +185,10 @@ def ops_that_invert(term: Operation, dialect: Dialect) -> tuple[str, ...]:
 def _survives_widening(operand: Term, cast: Node) -> bool:
     """A literal matches its rounding to a constant's dtype. Once that is cast up, it no longer does."""
     constant = cast.operands[0].source
-    if operand.type == TENSOR or not constant.node.is_constant or constant.dtype not in _HALVES:
+    if operand.type == TENSOR or not constant.node.is_constant or constant.dtype not in HALVES:
         return True
     dtype = cast.result.dtype
-    return match_constant(operand, constant, dtype if dtype in _HALVES else "float32") is not None
+    return match_constant(operand, constant, dtype if dtype in HALVES else "float32") is not None
 
 
 class ChainVertex(OpVertex):

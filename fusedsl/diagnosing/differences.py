@@ -18,7 +18,7 @@ from fusedsl.compiling.vertices import (
     SliceVertex,
     Vertex,
 )
-from fusedsl.diagnosing.lookahead import Fault, Faulty
+from fusedsl.diagnosing.lookahead import Faulty, Mismatch
 from fusedsl.errors import plural
 from fusedsl.ir.graph import Barrier, Node, Value
 from fusedsl.ir.loops import LOOP_OPS, ROW
@@ -26,9 +26,9 @@ from fusedsl.ir.order import postorder
 from fusedsl.language.source import Span
 from fusedsl.language.terms import TENSOR, Term, Variable
 from fusedsl.matching.declarations import describe
-from fusedsl.matching.formulas import show
 from fusedsl.matching.readings import Bounds, Candidate
 from fusedsl.matching.refusals import Obstacle
+from fusedsl.matching.values import show
 
 
 class Clash(NamedTuple):
@@ -71,7 +71,7 @@ def _fault(
 ) -> Obstacle:
     span, fault, source = vertex.term.span, candidate.fault, candidate.value.source
     node, via = source.node, f", read by {reader.name}," if reader else ""
-    if fault is Fault.ORDER:
+    if fault is Mismatch.ORDER:
         found = f"{node.label} has its operands in another order"
         return _difference("operand", node, found, f"`{_brief(span)}`", span)
     if candidate.arrangement:
@@ -89,10 +89,10 @@ def _fault(
 
     ops = operation.term.ops
     wanted_ops = "the next row of a tensor" if ROW.name in ops else " or ".join(ops)
-    if fault is Fault.LINK:
+    if fault is Mismatch.LINK:
         odd = next(each for each in candidate.nodes if each.op not in ops)
         return _difference("op", odd, f"{odd.name} is {odd.op}", wanted_ops, span)
-    if fault is Fault.EXTRA:
+    if fault is Mismatch.EXTRA:
         between = " after ".join(each.op for each in candidate.extra)
         return _difference("op", node, f"{node.name}{via} is an extra {between}", wanted_ops, span)
     if node.op not in ops:
@@ -119,7 +119,7 @@ def with_mask(obstacle: Obstacle, snapshot: Snapshot) -> Obstacle:
     loop = snapshot.loops.around.get(obstacle.node) if obstacle.node else None
     masks = [row for row in loop.rows if row.result.dtype == "bool"] if loop else []
     upstream = postorder(filter(None, [obstacle.node]), _within_step) if masks else []
-    for row in (row for row in masks if row in upstream):
+    if row := next((each for each in masks if each in upstream), None):
         reason = f"{obstacle.reason}: the loop is masked by {row.operands[1].label}"
         reason += ", so a step may repeat the one before it, and the rule has no such mask"
         return Obstacle(obstacle.code, reason, obstacle.node, obstacle.span)

@@ -27,7 +27,7 @@ from fusedsl.rewriting.ledger import Ledger
 
 _MOST_FAR_ANCHORS = 400
 _SMALL_RULE = 2
-"""Ops in a row. Without one of so few, nothing is left to be like."""
+"""Ops in a row. A rule that is so small has no near miss in a model that lacks one of its ops."""
 _REACH = 16
 
 
@@ -48,8 +48,9 @@ def findings(
     covered = {name for fusion in own for name in fusion.replaced}
     covered.update(node.name for refusal in known.values() for node in refusal.nodes)
 
-    held_back = () if alone else (r for r in ledger.all_refusals() if r.code not in GUARD_CODES)
-    covered.update(node.name for refusal in held_back for node in refusal.nodes)
+    if not alone:
+        held_back = (each for each in ledger.all_refusals() if each.code not in GUARD_CODES)
+        covered.update(node.name for refusal in held_back for node in refusal.nodes)
 
     def is_taken(node: Node) -> bool:
         return node.name in covered or (not alone and ledger.has_taken(node))
@@ -70,7 +71,9 @@ def _unreadable_loops(
     compiled: CompiledRule, snapshot: Snapshot, is_taken: Callable[[Node], bool]
 ) -> Iterator[Refusal]:
     """No search gets into a loop that is too oddly wired to be viewed."""
-    for loop in snapshot.loops.all if compiled.pattern.has_loops else ():
+    if not compiled.pattern.has_loops:
+        return
+    for loop in snapshot.loops.all:
         if loop.defect and not is_taken(loop.head):
             obstacle = Obstacle(Code.LOOP, loop.defect.reason, loop.defect.node)
             yield Refusal(compiled.rule.name, loop.head.name, obstacle, "there is a loop", 0.0)

@@ -31,7 +31,7 @@ _DEPTH = 60
 """How many levels of a pattern are tried ahead. Python's stack sets the bound."""
 
 
-class Fault(Enum):
+class Mismatch(Enum):
     DIFFERS = "differs"  # the op, port, attribute or constant
     ORDER = "order"  # two operands are exchanged
     EXTRA = "extra"  # nodes stand in the way
@@ -45,7 +45,7 @@ class Faulty(Candidate):
 
     def __init__(
         self,
-        fault: Fault,
+        fault: Mismatch,
         value: Value,
         operands: Sequence[Value | None] = (),
         nodes: tuple[Node, ...] = (),
@@ -107,7 +107,7 @@ class Lookahead:
         if node is not self.suspect:
             return exact
         if not exact and type(vertex) is ConstantVertex and has_known_elements(value):
-            return [Faulty(Fault.DIFFERS, value)]
+            return [Faulty(Mismatch.DIFFERS, value)]
         return [*exact, *self.doubtful(vertex, value)]
 
     def exact(self, vertex: Vertex, value: Value) -> Sequence[Candidate]:
@@ -151,7 +151,7 @@ class Lookahead:
         if isinstance(node, VirtualNode):
             return  # the real node that it is a part of is to blame
         if type(vertex) is PortVertex and not exact:
-            yield Faulty(Fault.DIFFERS, value, (node.result,))
+            yield Faulty(Mismatch.DIFFERS, value, (node.result,))
         if isinstance(vertex, LayoutVertex | SliceVertex):
             yield from self._other_arrangements(vertex, value)
         if not isinstance(vertex, OpVertex):
@@ -160,18 +160,18 @@ class Lookahead:
         if type(vertex) is ChainVertex:
             yield from islice(self._broken_chains(vertex, value), _MOST_READINGS)
         elif len(exact) == 1:
-            yield from exchanged(exact[0], Fault.ORDER)
+            yield from exchanged(exact[0], Mismatch.ORDER)
         elif (
             not exact
             and node.operands
             and (node.op in vertex.term.ops or len(node.inputs) == count)
         ):
-            other = Faulty(Fault.DIFFERS, value, (*node.inputs, *[None] * count)[:count])
+            other = Faulty(Mismatch.DIFFERS, value, (*node.inputs, *[None] * count)[:count])
             yield other
-            yield from exchanged(other, Fault.DIFFERS)
+            yield from exchanged(other, Mismatch.DIFFERS)
         if not exact and not value.source.port:
             for passed, beyond in self._beyond(vertex, node):
-                extra = Faulty(Fault.EXTRA, value, beyond.operands, beyond.nodes)
+                extra = Faulty(Mismatch.EXTRA, value, beyond.operands, beyond.nodes)
                 extra.captures, extra.extra = beyond.captures, passed
                 yield extra
 
@@ -184,7 +184,7 @@ class Lookahead:
             found = self._readings.slices(vertex, value)
         for each in found:
             if each.nodes and not self._readings.could_hold(each):
-                other = Faulty(Fault.DIFFERS, value, each.operands, each.nodes)
+                other = Faulty(Mismatch.DIFFERS, value, each.operands, each.nodes)
                 other.arrangement = each.arrangement
                 yield other
 
@@ -206,7 +206,7 @@ class Lookahead:
         """The candidate that matches nothing from here on."""
         is_leaf = isinstance(vertex, InputVertex | ConstantVertex)
         count = len(vertex.given) if isinstance(vertex, OpVertex) else 0 if is_leaf else 1
-        return Faulty(Fault.DIFFERS, value, (None,) * count)
+        return Faulty(Mismatch.DIFFERS, value, (None,) * count)
 
     def _broken_chains(self, vertex: ChainVertex, value: Value) -> Iterator[Candidate]:
         """The chain's readings if any one of the two-operand nodes near its root had its op."""
@@ -227,7 +227,7 @@ class Lookahead:
                         orders(cut.leaves, count, lambda *_: True) if node in cut.nodes else ()
                     ):
                         operands = [cut.leaves[place] for place in order]
-                        yield Faulty(Fault.LINK, value, operands, cut.nodes)
+                        yield Faulty(Mismatch.LINK, value, operands, cut.nodes)
             elif level < count - 1:
                 links += [(operand.source.node, level + 1) for operand in node.operands]
 
@@ -249,7 +249,7 @@ def _admit_all(edge: Edge, value: Value) -> bool:
     return True
 
 
-def exchanged(candidate: Candidate, fault: Fault) -> Iterable[Candidate]:
+def exchanged(candidate: Candidate, fault: Mismatch) -> Iterable[Candidate]:
     """`candidate` with two of its operands the other way round."""
     operands = candidate.operands
     for i in range(min(len(operands), 5)):

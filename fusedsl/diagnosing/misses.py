@@ -16,7 +16,7 @@ from fusedsl.compiling.vertices import (
     Vertex,
 )
 from fusedsl.diagnosing.differences import Attempt, Clash, first_difference, with_mask
-from fusedsl.diagnosing.lookahead import Fault, Faulty, Goal, Lookahead, exchanged
+from fusedsl.diagnosing.lookahead import Faulty, Goal, Lookahead, Mismatch, exchanged
 from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.loops import LOOP_OPS
 from fusedsl.ir.order import postorder
@@ -96,8 +96,9 @@ class NearSearch(Search):
         most_suspects = min(_MOST_SUSPECTS, _VERTICES_FOR_SUSPECTS // len(self.G2))
         suspects = [None, *self._lookahead.suspects()[:most_suspects]]
         for most_faults in (1, 3):
-            for suspect in suspects if self._best is None else ():
-                self._try(anchor, suspect, most_faults)
+            if self._best is None:
+                for suspect in suspects:
+                    self._try(anchor, suspect, most_faults)
         if self._best is None:
             self._guessing = True
             self._try(anchor, None, most_faults=len(self.G2))
@@ -144,7 +145,7 @@ class NearSearch(Search):
             and not lookahead.suspect
         ):
             # Operands that fit either way round may still be exchanged; only their names tell.
-            others = exchanged(viable[0], Fault.ORDER)
+            others = exchanged(viable[0], Mismatch.ORDER)
             return [
                 *viable,
                 *(c for c in others if all(map(lookahead.viable, lookahead.goals(vertex, c)))),
@@ -256,7 +257,7 @@ def _is_empty(candidate: Candidate | None) -> bool:
 def _matched(attempt: Attempt) -> int:
     count = sum(_op_count(vertex) for vertex, each in attempt.mapped.items() if each.nodes)
     faults = [each.fault for each in attempt.mapped.values() if isinstance(each, Faulty)]
-    return count - faults.count(Fault.LINK)
+    return count - faults.count(Mismatch.LINK)
 
 
 def _has_given_up(attempt: Attempt) -> bool:

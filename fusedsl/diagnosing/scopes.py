@@ -20,15 +20,15 @@ _MOST_STARTS = 40
 
 
 def explain_scopes(
-    original: Body, ledger: Ledger, rules: Sequence[CompiledRule], spare: Sequence[CompiledRule]
+    original: Body, ledger: Ledger, rules: Sequence[CompiledRule], disabled: Sequence[CompiledRule]
 ) -> None:
-    """Give the ledger a reason for each unfused scope, and name any `spare` rule that would fuse it."""
+    """Give the ledger a reason for each unfused scope, and name any `disabled` rule that would fuse it."""
     explainer = ScopeExplainer(Anchors(Snapshot(original)))
     by_rule = {compiled.rule: compiled for compiled in rules}
     for rule, path in ledger.unmatched_scopes:
         if not ledger.has_fused(path):
             ledger.amend(explainer.refusal(by_rule[rule], path))
-    trial = Driver(spare, set(original.nodes)).run(original, rewrite=False)
+    trial = Driver(disabled, set(original.nodes)).run(original, rewrite=False)
     remedies = {each.fusion.scope: each.fusion.rule for each in trial.applied}
     for refusal in list(ledger.refusals()):
         if refusal.in_scope and refusal.where in remedies:

@@ -58,7 +58,9 @@ def attributes(context: Environment, op: str) -> dict[str, str]:
         text = definition.outline.text
         return {w[0].text: _on_one_line(text[w[0].start : w[-1].end]) for w in declared(definition)}
     schema, found = _schema(context, op), {}
-    for name, attribute in schema.attributes.items() if schema else ():
+    if schema is None:
+        return {}
+    for name, attribute in schema.attributes.items():
         if not attribute.derived:
             found[name] = f"{name}: {attribute.type}"
             if attribute.default is not None and printer.can_write(attribute.default):

@@ -10,9 +10,8 @@ from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
 from fusedsl.hosts.tensorflow.inference import TensorFlowInference
 from fusedsl.hosts.wiring import NodeIndex, resolve_tensor
 from fusedsl.ir.dialect import Dialect, Schemas
-from fusedsl.ir.facts import Facts, element_count
-from fusedsl.ir.graph import Barrier, Body, BuiltNode, Edit, Node, Value
-from fusedsl.ir.numbers import FLOATS, INTEGERS, item_size
+from fusedsl.ir.facts import Facts, byte_count
+from fusedsl.ir.graph import Barrier, Body, BodyEdit, BuiltNode, Node, Value
 from fusedsl.ir.schema import OpSchema
 
 
@@ -75,14 +74,12 @@ class AdaptedGraph:
         return None
 
     def stored_size(self, node: Node) -> int:
-        dtype, shape = node.result.stated
-        width = item_size(dtype) if dtype in FLOATS | INTEGERS else 1
-        return width * element_count(shape)
+        return byte_count(node.result.stated)
 
     def stated(self, value: Value) -> Facts:
         return self._given.facts(_tensor(value))
 
-    def record(self, edits: Sequence[Edit]) -> None:
+    def record(self, edits: Sequence[BodyEdit]) -> None:
         public = [
             protocol.Edit(
                 removed=tuple(sorted(node.name for node in edit.removed)),

@@ -1,22 +1,12 @@
-"""What each host gives the rest of fusedsl: a whole model, and a way to run it."""
+"""What each host gives the rest of fusedsl: a whole model, and a way to make small ones."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
-from fusedsl import files
-from fusedsl.errors import FileError, FuseError
 from fusedsl.ir.dialect import Dialect
-from fusedsl.ir.facts import Facts
 from fusedsl.ir.graph import Body, BuiltNode, Node, Value
 from fusedsl.ir.schema import OpSchema
-
-Site = tuple[str | None, str]
-"""A body's label, and the name of a tensor in that body."""
-Feeds = Mapping[str, Any]
 
 LARGE_WEIGHT = 1 << 16
 """Elements from which a light copy does not hold a weight."""
@@ -43,7 +33,7 @@ class Program(Protocol):
         """Put the edits in the model. Afterwards, the bodies can only be asked for their wiring."""
 
 
-class Source(Protocol):
+class Readable(Protocol):
     """What the engine needs of a model."""
 
     @property
@@ -53,7 +43,7 @@ class Source(Protocol):
         """`declared` holds the schemas of fused ops, which the dialect does not know."""
 
 
-class Model(Source, Protocol):
+class Model(Readable, Protocol):
     """A proto that fusedsl owns, and so may change in place."""
 
     proto: Any
@@ -88,51 +78,9 @@ class Model(Source, Protocol):
         """Write the model, whole or not at all. It may not be used afterwards."""
 
 
-class Entry(NamedTuple):
-    """One way to run a model, such as a signature."""
-
-    name: str
-    inputs: Mapping[str, Facts]
-    """Those that must be fed."""
-    aliases: Mapping[str, str]
-    """Every key by which something can be fed, to its name in `inputs` or in the graph."""
-    fetches: Mapping[str, str]
-    """The outputs to compare: what to call each, and its name in the graph."""
-    part: int = 0
-    """Which main graph it belongs to, where a model has several."""
-    size_names: Mapping[str, Sequence[str]] = MappingProxyType({})
-    """For an input, what the file calls each of its sizes. Equal names mean equal sizes."""
-
-
-@dataclass(frozen=True, slots=True)
-class Observed:
-    outputs: Mapping[str, Any]
-    sites: Mapping[Site, Sequence[Any]]
-    """Every value that each watched tensor took. In a loop there are many. Upstream first."""
-
-
-class Runner(Protocol):
-    def entries(self, outputs: Sequence[str]) -> Sequence[Entry]: ...
-
-    def load(
-        self, entry: Entry, watch: Collection[Site], nudge: Collection[Site] = ()
-    ) -> AbstractContextManager[Callable[[Feeds], Observed]]:
-        """The readers of the floats at `nudge` get them changed in the last place.
-
-        Loading and running both raise RunFailed, with the runtime's own words.
-        """
-
-    def run(
-        self, entry: Entry, feeds: Feeds, watch: Collection[Site], nudge: Collection[Site] = ()
-    ) -> Observed:
-        with self.load(entry, watch, nudge) as run:
-            return run(feeds)
-
-
-class Workshop(Protocol):
+class ModelMaker(Protocol):
     """Makes small models from nothing."""
 
-    suffix: str
     words: Mapping[str, Sequence[str]]
     """For the names of common attributes, the strings that they can hold."""
 
@@ -148,41 +96,3 @@ class Workshop(Protocol):
 
     def encode(self, fused: Any) -> bytes:
         """One of its models, once fused. It runs even if a replacement has changed a shape."""
-
-
-class RunFailed(FuseError):
-    """The runtime could not load or run a model."""
-
-
-class NoKernel(RunFailed):
-    """The runtime lacks an op of a valid model."""
-
-
-def beside(path: Path) -> Path:
-    return path.with_name(f"{path.stem}.fused{path.suffix}")
-
-
-def check_file_target(target: Path, sources: Iterable[Path]) -> None:
-    if any(files.same_file(target, source) for source in sources):
-        raise FileError(target, "this is an input; choose another name for the output")
-    with files.explaining("write", target):
-        if target.is_dir():
-            raise FileError(target, "cannot write: it is a folder")
-        if not target.parent.is_dir():
-            raise FileError(target, f"cannot write: there is no folder {target.parent}")
-
-
-def copy_except(source: Any, target: Any, left_out: str) -> None:
-    """Copy a message's fields into an empty one, without ever touching one of them."""
-    fields = {field.name: value for field, value in source.ListFields() if field.name != left_out}
-    target.MergeFrom(type(source)(**fields))
-
-
-def keep_in_order(field: Any, kept: Sequence[Any]) -> None:
-    """Leave only these messages in a repeated field, in this order.
-
-    Sorting moves pointers, where deleting one by one is quadratic and copying moves weights.
-    """
-    position = {id(message): index for index, message in enumerate(kept)}
-    field.sort(key=lambda message: position.get(id(message), len(kept)))
-    del field[len(kept) :]

@@ -9,8 +9,9 @@ from typing import Any
 from fusedsl.errors import FuseError
 from fusedsl.files import InputFile
 from fusedsl.hosts import formats
-from fusedsl.hosts.model import Model, Runner, Workshop
+from fusedsl.hosts.model import Model, ModelMaker
 from fusedsl.hosts.onnx.dialect import onnx_dialect
+from fusedsl.hosts.running import Runner
 from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
 from fusedsl.ir.dialect import Dialect
 
@@ -80,11 +81,11 @@ def runner(model: Model) -> Runner:
     return OnnxRunner(model)
 
 
-def workshop(dialect: str) -> Workshop:
+def workshop(dialect: str) -> ModelMaker:
     if dialect == "tensorflow":
-        from fusedsl.hosts.tensorflow.workshop import TensorFlowWorkshop
+        from fusedsl.hosts.tensorflow.workshop import TensorFlowModelMaker
 
-        return TensorFlowWorkshop()
-    from fusedsl.hosts.onnx.workshop import OnnxWorkshop
+        return TensorFlowModelMaker()
+    from fusedsl.hosts.onnx.workshop import OnnxModelMaker
 
-    return OnnxWorkshop()
+    return OnnxModelMaker()

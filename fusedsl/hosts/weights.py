@@ -18,13 +18,13 @@ from google.protobuf.message import EncodeError
 
 from fusedsl.files import InputFile
 from fusedsl.hosts.formats import PROTOBUF_LIMIT, too_large
-from fusedsl.hosts.wire import Piece, Span, Splicer, size_of
+from fusedsl.hosts.wire import ByteRange, Piece, Splicer, size_of
 
 SMALLEST = 16 << 10
 """Bytes from which elements stay in the file."""
 _SIGN = b"fusedsl:elements"
 _MARKER = re.compile(_SIGN + rb"([0-9a-f]{8})([0-9a-f]{8})")
-_PATIENCE = 1000
+_MOST_FIELDS_PASSED = 1000
 """A message with more plain fields is a long list, which protobuf reads faster than we skip it."""
 
 
@@ -56,18 +56,21 @@ class Weights:
         def has_marker(start: int, stop: int) -> bool:
             return bisect_left(places, start) < bisect_left(places, stop)
 
-        def split_at_markers(span: Span, width: int | None) -> list[Piece]:
+        def split_at_markers(span: ByteRange, width: int | None) -> list[Piece]:
             """Protobuf joins the runs of a repeated field, so there may be more than a marker."""
             pieces: list[Piece] = []
             done = span.start
             for found in _MARKER.finditer(data, span.start, span.stop):
-                pieces += [Span(done, found.start()), _InFile(int(found[1], 16), int(found[2], 16))]
+                pieces += [
+                    ByteRange(done, found.start()),
+                    _InFile(int(found[1], 16), int(found[2], 16)),
+                ]
                 done = found.end()
-            return [*pieces, Span(done, span.stop)]
+            return [*pieces, ByteRange(done, span.stop)]
 
         splicer = Splicer(io.BytesIO(data), has_marker, split_at_markers)
-        pieces = splicer.message(Span(0, len(data)), message.DESCRIPTOR)
-        return [data[p.start : p.stop] if type(p) is Span else p for p in pieces]
+        pieces = splicer.message(ByteRange(0, len(data)), message.DESCRIPTOR)
+        return [data[p.start : p.stop] if type(p) is ByteRange else p for p in pieces]
 
     def encoded(self, model: Any, target: Path) -> Iterator[bytes]:
         """For writing, which is refused at once if nothing could read the result."""
@@ -88,7 +91,7 @@ class Weights:
             yield from self.file.chunks(piece.start, piece.stop)
 
 
-class _InFile(Span):
+class _InFile(ByteRange):
     """A span of the model's file, as against one of the light message's encoding."""
 
 
@@ -96,7 +99,7 @@ def parse(kind: Any, file: InputFile, smallest: int = SMALLEST) -> tuple[Any, We
     """A message of the class `kind`, without its large weights. Raises what protobuf raises."""
     markers = 0
 
-    def mark(span: Span, width: int | None) -> list[Piece]:
+    def mark(span: ByteRange, width: int | None) -> list[Piece]:
         nonlocal markers
         is_whole = (
             len(span) % width == 0 if width else file.read(span.stop - 1, span.stop) < b"\x80"
@@ -109,10 +112,10 @@ def parse(kind: Any, file: InputFile, smallest: int = SMALLEST) -> tuple[Any, We
     pieces: list[Piece] = []
     if file.is_on_disk:
         splicer = Splicer(
-            file.stream, lambda start, stop: stop - start >= smallest, mark, _PATIENCE
+            file.stream, lambda start, stop: stop - start >= smallest, mark, _MOST_FIELDS_PASSED
         )
         with file.reading():
-            pieces = splicer.message(Span(0, file.size), kind.DESCRIPTOR)
+            pieces = splicer.message(ByteRange(0, file.size), kind.DESCRIPTOR)
     if markers:
         light = b"".join(Weights(file).chunks(pieces))
         if light.count(_SIGN) == markers:  # or else the file's own text could pass for one

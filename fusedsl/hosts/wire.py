@@ -14,7 +14,7 @@ _FIXED_WIDTHS = {1: 8, 5: 4}
 """By wire type."""
 _LONGEST_HEAD = 15
 """A tag takes up to 5 bytes, and a varint up to 10."""
-_DEEPEST = 100
+_MOST_NESTING = 100
 """Protobuf refuses a message that is nested further."""
 _ELEMENT_WIDTHS = {
     FieldDescriptor.TYPE_BYTES: 1,
@@ -29,7 +29,7 @@ _ELEMENT_WIDTHS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Span:
+class ByteRange:
     """Bytes that are still in a stream."""
 
     start: int
@@ -39,7 +39,7 @@ class Span:
         return self.stop - self.start
 
 
-Piece = bytes | Span
+Piece = bytes | ByteRange
 
 
 class _Field(NamedTuple):
@@ -56,31 +56,33 @@ class Splicer:
     stream: BinaryIO
     is_worth_a_look: Callable[[int, int], bool]
     """Whether anything between these two offsets may need replacing."""
-    replace: Callable[[Span, int | None], list[Piece]]
+    replace: Callable[[ByteRange, int | None], list[Piece]]
     """Is given a run of elements, and their width."""
-    patience: float = math.inf
+    most_passed: float = math.inf
     """How many other fields of one message it passes over before it leaves the rest."""
 
-    def message(self, span: Span, descriptor: Any, depth: int = 0) -> list[Piece]:
+    def message(self, span: ByteRange, descriptor: Any, depth: int = 0) -> list[Piece]:
         """Raises DecodeError if a field runs past the end, as in a file that is cut off."""
+        if depth >= _MOST_NESTING:
+            return [span]
         inner, widths = _layout(descriptor)
         pieces: list[Piece] = []
         done = span.start
-        for tag, start, payload, stop in self._fields(span, inner) if depth < _DEEPEST else ():
-            old = Span(payload, stop)
+        for tag, start, payload, stop in self._fields(span, inner):
+            old = ByteRange(payload, stop)
             if tag in inner:
                 new = self.message(old, inner[tag], depth + 1)
             else:
                 new = self.replace(old, widths[tag]) if tag in widths else [old]
             if new != [old]:
-                pieces += [Span(done, start), _varint(tag) + _varint(size_of(new)), *new]
+                pieces += [ByteRange(done, start), _varint(tag) + _varint(size_of(new)), *new]
                 done = stop
-        return [*pieces, Span(done, span.stop)]
+        return [*pieces, ByteRange(done, span.stop)]
 
-    def _fields(self, span: Span, inner: Container[int]) -> Iterator[_Field]:
+    def _fields(self, span: ByteRange, inner: Container[int]) -> Iterator[_Field]:
         """Those that are worth a look."""
         start, stream, passed = span.start, self.stream, 0
-        while start < span.stop and passed <= self.patience:
+        while start < span.stop and passed <= self.most_passed:
             stream.seek(start)
             head = stream.read(_LONGEST_HEAD)
             try:

@@ -39,3 +39,8 @@ def resolve_tensor(text: str, nodes: Mapping[str, Node]) -> tuple[str, int]:
     if name not in nodes:
         raise FuseError(f"the model has no output `{text}`{did_you_mean(name, nodes)}")
     return name, port
+
+
+def shadowed_by_function(op: str) -> FuseError:
+    cause = f"the model has a function {op}, which a bare node of that op would call"
+    return FuseError(f"{cause}; use --runnable, or give the op another name")

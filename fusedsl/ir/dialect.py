@@ -62,6 +62,10 @@ class Dialect:
     layout_ops: frozenset[str]
     """Those that may do no more than move or repeat the elements of one operand."""
     slicing_ops: frozenset[str]
+    copying_ops: frozenset[str]
+    """Those that only pick, join, pad or repeat elements, and so are never a rule's main op."""
+    bounding_ops: frozenset[str]
+    """Those that clip a value, which only large inputs may reach."""
     joining_ops: frozenset[str]
     """Those that take a list of operands first, and give a list of one back as it is."""
     reducing_ops: frozenset[str]

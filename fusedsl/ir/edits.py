@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from fusedsl.ir.graph import Body, Edit, Node, Value, attach, detach
+from fusedsl.ir.graph import Body, BodyEdit, Node, Value, attach, detach
 from fusedsl.ir.order import postorder
 
 
-def apply_edits(body: Body, edits: Sequence[Edit], *, may_reorder: bool) -> None:
+def apply_edits(body: Body, edits: Sequence[BodyEdit], *, may_reorder: bool) -> None:
     """Make edits that remove different nodes, all at once, so that each reader changes only once.
 
     New nodes stand where the first value that they replace was made. If that may be too early or
@@ -37,7 +37,7 @@ def substitute(
     body.rewired.update(reader for old in successors for reader in old.readers)
     _move_readers(body, successors)
     ends = [*(n for n in body.nodes.values() if n in kept), *(v.node for v in body.results)]
-    needed = set(postorder(ends, lambda n: [*(v.node for v in n.operands), *n.control_inputs]))
+    needed = set(postorder(ends, lambda node: node.dependencies))
     if not successors and len(needed) == len(body.nodes):
         return
     for node in (*body.nodes.values(), *added):
@@ -49,7 +49,7 @@ def substitute(
     body.host.record([])
 
 
-def heirs_of(edits: Iterable[Edit]) -> dict[Node, Node]:
+def heirs_of(edits: Iterable[BodyEdit]) -> dict[Node, Node]:
     """For each removed node, the new one that stands for it in control edges."""
     heirs: dict[Node, Node] = {}
     for edit in edits:
@@ -69,7 +69,7 @@ def _move_readers(body: Body, successors: Mapping[Value, Value]) -> None:
     body.results = [successors.get(value, value) for value in body.results]
 
 
-def _move_control_readers(edits: Sequence[Edit]) -> None:
+def _move_control_readers(edits: Sequence[BodyEdit]) -> None:
     awaited = [node for edit in edits for node in edit.removed if node.control_readers]
     heirs = heirs_of(edits) if awaited else {}
     for reader in dict.fromkeys(each for node in awaited for each in node.control_readers or ()):
@@ -80,7 +80,7 @@ def _move_control_readers(edits: Sequence[Edit]) -> None:
         node.control_readers = None
 
 
-def _placed(body: Body, edits: Sequence[Edit]) -> list[Node]:
+def _placed(body: Body, edits: Sequence[BodyEdit]) -> list[Node]:
     places = {next(iter(edit.successors)).node: edit.added for edit in edits}
     removed = {node for edit in edits for node in edit.removed}
     order: list[Node] = []

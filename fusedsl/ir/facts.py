@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+from fusedsl.ir.numbers import FLOATS, INTEGERS, item_size
+
 Shape = tuple[int | None, ...]
 
 
@@ -33,3 +35,9 @@ def agree(first: Facts, second: Facts) -> bool:
         return True
     pairs = zip(first.shape, second.shape, strict=False)
     return len(first.shape) == len(second.shape) and all(a == b or None in (a, b) for a, b in pairs)
+
+
+def byte_count(facts: Facts) -> int:
+    dtype, shape = facts
+    width = item_size(dtype) if dtype in FLOATS | INTEGERS else 1
+    return width * element_count(shape)

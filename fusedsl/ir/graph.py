@@ -210,6 +210,11 @@ class Node:
         return self.operands
 
     @property
+    def dependencies(self) -> list["Node"]:
+        """The nodes that it reads or waits for, also along the back edge of a loop."""
+        return [*(value.node for value in self.operands), *self.control_inputs]
+
+    @property
     def predecessors(self) -> list["Node"]:
         """The nodes that must run before it."""
         return [*(value.node for value in self.forward_operands), *self.control_inputs]
@@ -344,7 +349,7 @@ class BuiltNode(Node):
 
 
 @dataclass(frozen=True, slots=True)
-class Edit:
+class BodyEdit:
     """One fusion."""
 
     removed: Sequence[Node]
@@ -369,7 +374,7 @@ class Host(Protocol):
 
     def stated(self, value: Value) -> Facts: ...
 
-    def record(self, edits: Sequence[Edit]) -> None:
+    def record(self, edits: Sequence[BodyEdit]) -> None:
         """Take note of edits that have just been made to the body."""
 
 

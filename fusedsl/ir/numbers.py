@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 FLOATS = frozenset({"float16", "bfloat16", "float32", "float64"})
+HALVES = frozenset({"float16", "bfloat16"})
 INTEGERS = frozenset(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 DTYPES = FLOATS | INTEGERS | {"bool", "string", "complex64", "complex128", "resource", "variant"}
 

@@ -23,6 +23,8 @@ class Symbol:
     name: str
     tensor: Any
     axis: int
+    is_named: bool = True
+    """False if the model gives the size no name, so that `name` only says where it is found."""
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,9 @@ def of_atom(atom: Atom) -> Polynomial:
 
 
 def symbols(size: Size) -> Iterator[Symbol]:
-    for atom in size._atoms() if isinstance(size, Polynomial) else ():
+    if not isinstance(size, Polynomial):
+        return
+    for atom in size._atoms():
         if isinstance(atom, Symbol):
             yield atom
         else:

@@ -8,7 +8,6 @@ import networkx as nx
 
 from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.loops import NEXT
-from fusedsl.ir.schema import Role
 from fusedsl.language.names import Definition, Module
 from fusedsl.language.source import Diagnostic
 from fusedsl.language.syntax import (
@@ -21,7 +20,15 @@ from fusedsl.language.syntax import (
     parts_of,
     range_limit,
 )
-from fusedsl.language.terms import Choice, Operation, Reference, Term, inner_terms, reachable
+from fusedsl.language.terms import (
+    Choice,
+    Operation,
+    Reference,
+    Term,
+    inner_terms,
+    is_back_edge,
+    reachable,
+)
 
 
 def calls_in(item: Item, module: Module) -> list[tuple[Name, Definition]]:
@@ -53,17 +60,14 @@ def _fixed_count(expression: Expression) -> int:
 def reference_errors(references: Sequence[Reference], dialect: Dialect) -> Iterator[Diagnostic]:
     """A name may come before its line only to close a loop."""
 
-    def is_back_edge(term: Term) -> bool:
-        schemas = dialect.revisions(term.ops[0]) if isinstance(term, Operation) else ()
-        # The lines of a `loop` are in order, so its own back edges excuse nothing.
-        return bool(schemas) and schemas[-1].role is Role.NEXT_ITERATION and schemas[-1] is not NEXT
-
     if not references:
         return
     terms = reachable(references)
     graph: nx.DiGraph[Term] = nx.DiGraph((t, part) for t in terms for part in inner_terms(t))
     in_loop = _on_cycles(graph)
-    back_edges = [term for term in terms if is_back_edge(term)]
+    # The lines of a `loop` are in order, so its own back edges excuse nothing.
+    written = (term for term in terms if isinstance(term, Operation) and NEXT.name not in term.ops)
+    back_edges = [term for term in written if is_back_edge(term, dialect)]
     in_loop.update(part for term in back_edges for part in term.parts)
     graph.remove_nodes_from(back_edges)
     vicious = _on_cycles(graph)

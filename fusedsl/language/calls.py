@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from fusedsl.errors import plural
-from fusedsl.ir.order import postorder
 from fusedsl.ir.schema import OpSchema
 from fusedsl.language import types
 from fusedsl.language.names import suggestion
 from fusedsl.language.source import Diagnostic, Span
-from fusedsl.language.terms import ANY, TENSOR, Blank, Literal, Operation, Term
+from fusedsl.language.terms import ANY, Blank, Literal, Operation, formula_terms
 
 # Attribute types that rules write as something else.
 _WRITTEN_AS = {"shape": "ints", "shapes": "intss"}
@@ -73,18 +72,15 @@ def _attribute_errors(
         if not types.accepts(_WRITTEN_AS.get(wanted, wanted), value.type):
             message = f"`{name}` is {types.article(wanted)}, not {types.article(value.type)}"
             yield Diagnostic(value.span, message, _type_help(wanted, value.type))
-        elif not matching and any(isinstance(part, Blank) for part in _own_parts(value)):
+        elif not matching and any(isinstance(part, Blank) for part in formula_terms([value])):
             yield Diagnostic(value.span, f"a new node needs a value for `{name}`, not `_`")
-    for name in () if misspelt or term.others else open_names:
+    if misspelt or term.others:
+        return
+    for name in open_names:
         if schema.attributes[name].required and name not in term.attributes:
             help = f"add `{name} = ...`" + (f", or `{name} = _` for any value" if matching else "")
             message = f"`{schema.name}` needs `{name}`, which has no default"
             yield Diagnostic(term.span, message, help)
-
-
-def _own_parts(value: Term) -> list[Term]:
-    """Without those of the tensors whose facts it asks for."""
-    return postorder([value], lambda term: () if term.type == TENSOR else term.parts)
 
 
 def _type_help(wanted: str, given: str) -> str:

@@ -220,7 +220,7 @@ class Inliner:
         return [
             Choice(
                 form.span,
-                types.common([o.type for o in column]) or TENSOR,
+                types.common_type([o.type for o in column]) or TENSOR,
                 column,
                 decision=decision,
             )
@@ -234,7 +234,7 @@ class Inliner:
             return [self.wrong(form.span, "`if` cannot be matched", "write alternatives with `|`")]
         results: list[Term] = []
         for a, b in zip(yes, no, strict=True):
-            type_ = TENSOR if TENSOR in (a.type, b.type) else types.common([a.type, b.type])
+            type_ = TENSOR if TENSOR in (a.type, b.type) else types.common_type([a.type, b.type])
             if type_ is None:
                 sides = f"{types.article(a.type)} and {types.article(b.type)}"
                 type_ = self.wrong(form.span, f"the two sides of `if` are {sides}").type
@@ -269,7 +269,8 @@ class Inliner:
             if len(parts) > limits.CHAIN_OPERANDS:
                 message = f"a chain of `{operator}` takes at most {limits.CHAIN_OPERANDS} operands"
                 return self.wrong(span, message, "group some of them with brackets")
-            for blank in (part for part in parts if isinstance(part, Blank)):
+            blanks = [part for part in parts if isinstance(part, Blank)]
+            for blank in blanks:
                 self.wrong(blank.span, "`_` is not an operand", "declare an `input` for any tensor")
             term = Operation(span, TENSOR, parts, ops, pure=True, operator=operator)
             term.is_chain = len(parts) > 2
@@ -378,9 +379,9 @@ class Inliner:
 
     def _tensor_function(self, call: Call, scope: Scope, mode: Mode) -> Term:
         name = call.callee.text
-        wanted = "t" if name == "fold" else "t, from, to"
-        if call.keywords or len(call.operands) != len(wanted.split()):
-            return self.wrong(call.span, f"this must be `{name}({wanted})`")
+        wanted = ["t"] if name == "fold" else ["t", "from", "to"]
+        if call.keywords or len(call.operands) != len(wanted):
+            return self.wrong(call.span, f"this must be `{name}({', '.join(wanted)})`")
         operand = self.term(call.operands[0], scope, mode)
         if not types.accepts(TENSOR, operand.type) or isinstance(operand, Blank):
             return self.wrong(operand.span, f"`{name}` takes a tensor")
@@ -428,10 +429,12 @@ class Inliner:
             return [Term(call.span, ANY, written)]
         operands = flattened(written)
         results = self._operation(call, operands, attributes, revisions, scope, mode, count)
-        is_join = schema.key in scope.module.dialect.joining_ops and len(operands) == len(
-            schema.inputs
-        )
-        if is_join and joins_one(written, attributes.values()):
+        is_join = schema.key in scope.module.dialect.joining_ops
+        if (
+            is_join
+            and len(operands) == len(schema.inputs)
+            and joins_one(written, attributes.values())
+        ):
             results = [operands[0]]  # exporters leave out a join of one operand
         return results if is_built else self.lists.counted(results, written, schema.key)
 
@@ -476,7 +479,7 @@ class Inliner:
         if schema.role is Role.IDENTITY and mode is Mode.MATCH:
             return [operands[0]]  # the search looks through every Identity
         is_reshape = schema.key == scope.module.dialect.reshape_op and not declared
-        if is_reshape and operands[1:] and _is_by_effect(operands[1], mode):
+        if is_reshape and len(operands) > 1 and _is_by_effect(operands[1], mode):
             # Sizes say what the result is like, which -1 or 0 in the graph may say as well.
             return [self.tensors.reshaped(call, *operands[:2], is_matched=mode is Mode.MATCH)]
         first = self._intern(term, mode)

@@ -4,7 +4,7 @@ A repetition is written out for one count at a time. A rule is checked with each
 written out again for the counts that a graph has.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from fusedsl.ir.schema import OpSchema
 from fusedsl.language import limits
@@ -51,8 +51,12 @@ class Lists:
         self.sites: list[RepetitionSite] = []
         self.built_counts: list[tuple[Term, Span]] = []
         """The names that count a repetition which is built, each with its place."""
-        self._slots: dict[Hashable, int] = {}
+        self.slots = 0
+        """How many counts there are."""
+        self._slot_of_name: dict[Term, int] = {}
         """For each name that counts, its place in `counts`."""
+        self._slot_of_place: dict[Span, int] = {}
+        """The same for the names of a repeated pattern, which are made anew each time."""
         self._counted: dict[tuple[Term, Term], Term] = {}
         self._depth = 0
         self._size = 0
@@ -61,10 +65,6 @@ class Lists:
     def is_written_out(self) -> bool:
         """Whether this is a rule that has been checked before, with other counts."""
         return bool(self._counts)
-
-    @property
-    def slots(self) -> int:
-        return len(self._slots)
 
     def repetition(
         self, form: Form, scope: Scope, element: Callable[[], list[Term]], *, is_built: bool
@@ -110,16 +110,19 @@ class Lists:
             help = "write a number here, or a name that captures the count"
             self._wrong(limit.span, f"`{limit.text}` cannot count a repetition", help)
             return None, 0, 1
-        # A pattern that is itself repeated makes its own names anew each time.
-        is_renewed = name not in self._slots and (self._depth or name.span in self._slots)
-        key = name.span if is_renewed else name
+        slot = self._slot_of_name.get(name, self._slot_of_place.get(name.span))
         if is_built:
             self.built_counts.append((name, limit.span))
-        if is_built and key not in self._slots:
+        if is_built and slot is None:
             help = "write a number; `replace` may also repeat as often as the match did"
             self._wrong(limit.span, f"`{limit.text}` counts no repetition that was matched", help)
             return None, 0, 1
-        slot = self._slots.setdefault(key, len(self._slots))
+        if slot is None:
+            slot, self.slots = self.slots, self.slots + 1
+            if self._depth:
+                self._slot_of_place[name.span] = slot
+            else:
+                self._slot_of_name[name] = slot
         if slot >= limits.COUNTS:
             self._wrong(limit.span, f"a rule has at most {limits.COUNTS} names that count")
         return name, slot, self._counts[slot] if self._counts else 1
@@ -150,7 +153,7 @@ class Lists:
         ]
         if lists and sum(port.many for port in schema.inputs) != 1:
             self._wrong(call.span, f"`{schema.name}` takes no list of operands")
-        elif open_ended[1:] and not is_built:
+        elif len(open_ended) > 1 and not is_built:
             help = "nothing would say where one ends and the next starts"
             self._wrong(call.span, f"`{schema.name}` has two lists of any length", help)
         else:

@@ -112,7 +112,7 @@ class LoopInliner:
             operand = self._value(line.value)
         if schema is loops.STACK_LAST and self._is_built:
             self._wrong(span, "`stack last` can only be matched", "slice a `stack`, as in `y[-1:]`")
-        if line.targets[1:] or not line.targets[0]:
+        if len(line.targets) > 1 or not line.targets[0]:
             self._wrong(span, f"`{line.keyword}` gives one result, which needs a name")
         self._define(line, _operation(schema, span, self._index, operand))
 

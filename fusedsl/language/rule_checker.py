@@ -43,17 +43,6 @@ _NEEDED = {
     "replace": "say what to build in place of the match",
 }
 _COMPUTED = Operation | Output | Rearranged | Subscripted
-_MOVERS = {
-    "Concat",
-    "ConcatV2",
-    "Gather",
-    "GatherV2",
-    "Pack",
-    "Pad",
-    "Slice",
-    "StridedSlice",
-    "Tile",
-}
 
 
 def expect_once(item: Item, keywords: Sequence[str], inliner: Inliner) -> None:
@@ -243,8 +232,8 @@ def _check_bindings(
         if not all(_is_wrapper(head) or isinstance(head, _COMPUTED) for head in heads):
             message = f"`{output.name}` must be computed by an op, in every alternative"
             inliner.wrong(matched.places[output.name], message)
-    for term in pattern:
-        for value in term.attributes.values() if isinstance(term, Operation) else ():
+    for term in (each for each in pattern if isinstance(each, Operation)):
+        for value in term.attributes.values():
             written = postorder([value], lambda t: () if is_computed(t) else t.parts)
             options = [t for t in written if isinstance(t, Choice)]
             if any(isinstance(t, Variable) for t in reachable(options)):
@@ -310,7 +299,7 @@ def _main_op(
         """A helper moves data about, or only takes constants. The fused op is given the most."""
         tensors = sum(part.type == TENSOR for part in term.parts)
         return (
-            term.ops[0] not in dialect.cheap_ops | _MOVERS,
+            term.ops[0] not in dialect.cheap_ops | dialect.copying_ops,
             tensors + len(term.attributes),
             len(term.parts),
         )

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.order import postorder
-from fusedsl.ir.schema import OpSchema
+from fusedsl.ir.schema import OpSchema, Role
 from fusedsl.language.source import Span
 
 TENSOR = "tensor"
@@ -191,8 +192,29 @@ def reachable(roots: Iterable[Term]) -> list[Term]:
     return postorder(roots, inner_terms)
 
 
+def formula_terms(roots: Iterable[Term]) -> list[Term]:
+    """The terms of these formulas, without the operands of the tensors that they ask about."""
+    return postorder(roots, lambda term: () if term.type == TENSOR else term.parts)
+
+
+def conjuncts(guards: Iterable[Term]) -> list[Term]:
+    """The guards, each split at every `and`."""
+    terms = postorder(guards, lambda term: term.parts if is_formula(term, "and") else ())
+    return [term for term in terms if not is_formula(term, "and")]
+
+
+def is_formula(term: Term, *operators: str) -> bool:
+    return isinstance(term, Formula) and term.operator in operators
+
+
+def is_back_edge(term: Term, dialect: Dialect) -> bool:
+    """Whether it is the op that hands a value on to a loop's next iteration."""
+    revisions = dialect.revisions(term.ops[0]) if isinstance(term, Operation) else ()
+    return bool(revisions) and revisions[-1].role is Role.NEXT_ITERATION
+
+
 def is_list(term: Term) -> bool:
-    return isinstance(term, Formula) and term.operator == "list"
+    return is_formula(term, "list")
 
 
 def is_computed(term: Term) -> bool:
@@ -204,12 +226,12 @@ def is_computed(term: Term) -> bool:
 
 def is_test(term: Term) -> bool:
     """Whether it only asks if a name is bound."""
-    return isinstance(term, Formula) and term.operator == "given"
+    return is_formula(term, "given")
 
 
 def factors(size: Term) -> list[Term]:
     """Of a product such as `H * D`."""
-    if isinstance(size, Formula) and size.operator == "*":
+    if is_formula(size, "*"):
         return [factor for part in size.parts for factor in factors(part)]
     return [size]
 

@@ -53,7 +53,7 @@ def accepts(wanted: str, given: str) -> bool:
     return ours is not None and theirs is not None and accepts(ours, theirs)
 
 
-def common(types: Sequence[str]) -> str | None:
+def common_type(types: Sequence[str]) -> str | None:
     """The one type that can hold all of these."""
     telling = sorted(set(types), key=lambda type_: (type_ == ANY, type_ == EMPTY_LIST, type_))
     return next((t for t in telling if all(accepts(t, other) for other in telling)), None)
@@ -67,7 +67,7 @@ def result_of(operator: str, types: Sequence[str]) -> str | None:
     if TENSOR in types:
         return None
     if operator == "list":
-        element = common(types) if types else ANY
+        element = common_type(types) if types else ANY
         return element and (EMPTY_LIST if element == ANY else element + "s")
     if operator == "len":
         return "int" if len(types) == 1 and element_of(types[0]) else None
@@ -81,14 +81,14 @@ def result_of(operator: str, types: Sequence[str]) -> str | None:
         return element_of(types[0]) if operator == "index" else types[0]
     if operator in ("in", "not in"):
         element = element_of(types[1])
-        return "bool" if element and common([types[0], element]) else None
+        return "bool" if element and common_type([types[0], element]) else None
     if operator == "%" and list(types) == ["ints", "int"]:
         return "ints"
     if operator == "*" and types[0] != ANY and element_of(types[0]) and accepts("int", types[1]):
         return types[0]
     if ANY in types and operator in ("%", "*"):
         return ANY  # it may yet turn out to be a list
-    shared = common(types)
+    shared = common_type(types)
     if operator in ("==", "!="):
         return shared and "bool"
     if shared is None or not (

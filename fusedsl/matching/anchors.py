@@ -1,6 +1,6 @@
 """Where to try a vertex: start at the rarest thing upstream of it, and climb along the readers."""
 
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -25,19 +25,29 @@ from fusedsl.matching.chains import MOST_FURTHER_TERMS
 
 
 @dataclass(eq=False, slots=True)
+class _Start:
+    """Where a climb starts. Two climbs that have one start only pay for it once."""
+
+    nodes: int
+
+
+@dataclass(eq=False, slots=True)
 class _Climb:
     """A way to list values that include all those which a vertex can match."""
 
     below: Sequence["_Climb"]
     step: Callable[[list[Value]], list[Value]]
     """From the values of those below to its own."""
-    starts: Mapping[Hashable, int]
-    """Where it starts, and at how many nodes."""
+    starts: frozenset[_Start]
     values: list[Value] | None = None
 
     @property
     def cost(self) -> int:
-        return sum(self.starts.values())
+        return sum(start.nodes for start in self.starts)
+
+
+def _starting_at(values: list[Value], nodes: int) -> _Climb:
+    return _Climb((), list, frozenset([_Start(nodes)]), values)
 
 
 class Anchors:
@@ -48,7 +58,15 @@ class Anchors:
         dialect = snapshot.body.dialect
         self._layout_ops = tuple(sorted(dialect.layout_ops))
         self._inverse_ops = {"/": (dialect.reciprocal_op,), "-": dialect.operators["neg"]}
-        self._climbs: dict[Hashable, _Climb] = {}
+        # Each method that makes climbs keeps them, by its arguments.
+        self._from_value: dict[Value, _Climb] = {}
+        self._from_ops: dict[tuple[str, ...], _Climb] = {}
+        self._from_likes: dict[tuple[tuple[str, ...], tuple[bool, ...]], _Climb] = {}
+        self._from_loop: dict[tuple[str, Value | None], _Climb] = {}
+        self._reading: dict[tuple[_Climb, tuple[str, ...], int], _Climb] = {}
+        self._slicing: dict[_Climb, _Climb] = {}
+        self._joins: dict[tuple[tuple[_Climb, ...], int | None], _Climb] = {}
+        self._via_twins: dict[tuple[Vertex, tuple[tuple[Vertex, Value], ...]], _Climb] = {}
         self._queues: dict[_Climb, tuple[Container[Node], list[Value]]] = {}
         """A climb's values, last first, less those that have been seen to be among some taken nodes."""
 
@@ -75,10 +93,10 @@ class Anchors:
         closest = self._plan(pattern, vertex, known)
         yield from self._untaken(closest, taken)
         unique = {v: value for v, value in known.items() if _is_unique(v, value.source.node)}
-        key = (vertex, *unique.items())  # most mappings at one anchor agree on these
-        further = self._climbs.get(key) or self._climbs.setdefault(
-            key, self._plan(pattern, vertex, unique)
-        )
+        key = vertex, tuple(unique.items())  # most mappings at one anchor agree on these
+        if key not in self._via_twins:
+            self._via_twins[key] = self._plan(pattern, vertex, unique)
+        further = self._via_twins[key]
         if further is not closest:
             tried = set(_values(closest))
             yield from (value for value in self._untaken(further, taken) if value not in tried)
@@ -88,7 +106,7 @@ class Anchors:
         earlier, values = self._queues.get(climb, (None, []))
         if earlier is not taken:
             values = list(_values(climb))
-            if values[1:]:
+            if len(values) > 1:
                 values.sort(key=self.snapshot.position, reverse=True)
             self._queues[climb] = taken, values
         while values and values[-1].node in taken:
@@ -127,13 +145,13 @@ class Anchors:
     def _at(self, value: Value) -> _Climb:
         """It costs one less than the value has readers, as the mapping already holds one of them."""
         readers = sum(len(result.readers) for result in value.node.results)
-        return self._climbs.setdefault(value, _Climb((), list, {value: readers - 1}, [value]))
+        return self._from_value.setdefault(value, _starting_at([value], readers - 1))
 
     def _at_ops(self, ops: tuple[str, ...]) -> _Climb:
-        if ops not in self._climbs:
+        if ops not in self._from_ops:
             values = [node.result for op in ops for node in self.snapshot.by_op.get(op, ())]
-            self._climbs[ops] = _Climb((), list, {ops: len(values)}, values)
-        return self._climbs[ops]
+            self._from_ops[ops] = _starting_at(values, len(values))
+        return self._from_ops[ops]
 
     def _at_nodes_like(self, vertex: OpVertex) -> _Climb:
         """The nodes with its op. Unless that has other spellings, they need its operands too."""
@@ -141,23 +159,21 @@ class Anchors:
         if type(vertex) is not OpVertex or vertex.term.operator or vertex.may_be_virtual:
             return everywhere
         key = vertex.host_ops, vertex.given
-        if key not in self._climbs:
+        if key not in self._from_likes:
             values = [value for value in _values(everywhere) if vertex.has_operands(value.node)]
             is_fewer = len(values) < everywhere.cost
-            self._climbs[key] = (
-                _Climb((), list, {key: len(values)}, values) if is_fewer else everywhere
-            )
-        return self._climbs[key]
+            self._from_likes[key] = _starting_at(values, len(values)) if is_fewer else everywhere
+        return self._from_likes[key]
 
     def _at_loop_results(self, op: str, index: Value | None) -> _Climb:
         """Of the loop that has this index, or of all. Nothing outside a loop leads into its view."""
-        if (op, index) not in self._climbs:
+        if (op, index) not in self._from_loop:
             loops = self.snapshot.loops
             loop = loops.around.get(index.node) if index else None
             results = loop.results if loop else loops.results
             values = [real for real, spelt in results.items() if spelt.node.op == op]
-            self._climbs[op, index] = _Climb((), list, {(op, index): len(values)}, values)
-        return self._climbs[op, index]
+            self._from_loop[op, index] = _starting_at(values, len(values))
+        return self._from_loop[op, index]
 
     def _at_heads(self, pattern: Pattern, vertex: Vertex) -> _Climb:
         """Where nothing upstream has a climb, as for a choice that is met again round a loop."""
@@ -189,18 +205,18 @@ class Anchors:
 
     def _to_readers(self, below: _Climb, ops: tuple[str, ...], most: int = 1) -> _Climb:
         step = partial(_readers, ops=ops, most=most, noops=self.snapshot.noops)
-        return self._climbs.setdefault((below, ops, most), _Climb([below], step, below.starts))
+        return self._reading.setdefault((below, ops, most), _Climb([below], step, below.starts))
 
     def _to_slices(self, below: Sequence[_Climb]) -> _Climb:
         ops = tuple(sorted(self.snapshot.body.dialect.slicing_ops))
         nodes = self._to_readers(below[0], ops) if below else self._at_ops(ops)
-        return self._climbs.setdefault((nodes, "results"), _Climb([nodes], _results, nodes.starts))
+        return self._slicing.setdefault(nodes, _Climb([nodes], _results, nodes.starts))
 
     def _joined(self, below: Sequence[_Climb], port: int | None) -> _Climb:
         """The values of any of these, or their nodes' results at `port`."""
-        starts = {start: count for climb in below for start, count in climb.starts.items()}
+        starts = frozenset(start for climb in below for start in climb.starts)
         climb = _Climb(below, partial(_at_port, port=port), starts)
-        return self._climbs.setdefault((*below, port), climb)
+        return self._joins.setdefault((tuple(below), port), climb)
 
 
 def _values(climb: _Climb) -> list[Value]:

@@ -1,6 +1,7 @@
 """Checking what a match takes on trust: declared types, sizes, layouts, and numbers with axes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice, permutations
 from typing import Any
 
@@ -8,9 +9,10 @@ from fusedsl.ir.graph import Barrier, Value
 from fusedsl.ir.knowledge import Sliced
 from fusedsl.language.terms import Declared, Formula, Rearranged, SizeName, Term, is_list
 from fusedsl.matching.equations import Arrangement, Failure, Solver, could_hold, paired
-from fusedsl.matching.formulas import Bindings, Unknown, show, sizes_of
+from fusedsl.matching.formulas import Bindings, sizes_of
 from fusedsl.matching.match import Match, Padded
 from fusedsl.matching.refusals import Code, Obstacle
+from fusedsl.matching.values import Unknown, show
 
 _MOST_ORDERS = 720
 
@@ -18,7 +20,7 @@ _MOST_ORDERS = 720
 def unmet_declaration(match: Match, declarations: Sequence[Declared]) -> Obstacle | None:
     """Binds the match's sizes, if there is no obstacle."""
     bindings, leeway = match.bindings, match.leeway
-    if not (declarations or leeway.is_taken):
+    if not (declarations or leeway.is_respelt):
         return None
     subjects = [(d, tensor) for d in declarations if (tensor := bindings.tensor(d.subject))]
     for declaration, tensor in subjects:
@@ -129,11 +131,11 @@ def describe(arrangement: Arrangement) -> str:
         found = ", ".join(f"{show(start)}:{show(stop)}" for start, stop in spans)
         return f"for {result.label} the rule wants {term.span.text}, found {operand.label}[{found}]"
     wants = f"for {result.label} the rule wants {term.target.span.text}"
-    for order in islice(permutations(term.target.parts), _MOST_ORDERS) if term.source else ():
-        target = Formula(term.span, "ints", order, "list")
-        other = Rearranged(term.span, term.type, term.parts, source=term.source, target=target)
-        if order != term.target.parts and could_hold(Arrangement(other, values)):
-            return f"{wants}, found [{', '.join(part.span.text for part in order)}]"
+    if term.source:
+        for order in islice(permutations(term.target.parts), _MOST_ORDERS):
+            other = replace(term, target=Formula(term.span, "ints", order, "list"))
+            if order != term.target.parts and could_hold(Arrangement(other, values)):
+                return f"{wants}, found [{', '.join(part.span.text for part in order)}]"
     if operand.sizes is None or result.sizes is None:
         return f"{wants}, and the rank of {operand.label if result.sizes else result.label} is not known"
     wants += f" from {term.source.span.text}" if term.source else ", in the same order"

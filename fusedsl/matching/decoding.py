@@ -73,9 +73,9 @@ class _Decoder:
             (*operations, *(value.source.node for value in inputs)) if leeway.helpers else ()
         ):
             leeway.helpers.pop(node, None)
-        leeway.is_taken |= bool(leeway.helpers or leeway.arrangements or leeway.padded)
+        leeway.is_respelt |= bool(leeway.helpers or leeway.arrangements or leeway.padded)
         top = anchor.value.node
-        if leeway.is_taken and isinstance(top, BuiltNode) and top.rule == rule.name:
+        if leeway.is_respelt and isinstance(top, BuiltNode) and top.rule == rule.name:
             return None  # or a rule that changes a spelling would never stop
         return Match(
             rule=rule,
@@ -136,7 +136,7 @@ class _Decoder:
             self._unscoped.update(candidate.nodes)
         for term, value in candidate.captures:
             self._values[term] = value
-            leeway.is_taken |= type(term) is Formula or type(term) is SizeName
+            leeway.is_respelt |= type(term) is Formula or type(term) is SizeName
         for edge in self._pattern.operand_edges[vertex][candidate.side]:
             bound, read = self._mapped[edge.operand].value, candidate.operands[edge.port]
             if read is not None and read is not bound:
@@ -146,10 +146,10 @@ class _Decoder:
             self._conditions += vertex.conditions
             return
         leeway.helpers.update(dict.fromkeys(candidate.helpers))
-        leeway.is_taken |= isinstance(candidate.at.node, VirtualNode)
+        leeway.is_respelt |= isinstance(candidate.at.node, VirtualNode)
         if isinstance(vertex, OpVertex) and vertex.term.operator == "+":
             # A sum of a list, such as AddN, is another spelling of `+`.
-            leeway.is_taken |= any(len(node.schema.inputs) == 1 for node in candidate.nodes)
+            leeway.is_respelt |= any(len(node.schema.inputs) == 1 for node in candidate.nodes)
         if candidate.arrangement:
             leeway.arrangements.append(candidate.arrangement)
         if type(vertex) is SliceVertex:
@@ -228,7 +228,7 @@ class _Decoder:
             for reader, port in self._readers(vertex):
                 if not allows_surplus(reader.at.source.node, port, surplus):
                     return False
-                self._leeway.is_taken = True
+                self._leeway.is_respelt = True
                 if surplus < 0:
                     continue
                 partners = [value for value in reader.operands if value and value not in padded]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from fusedsl.analysis import layouts
 from fusedsl.analysis.inference.transfer import position
-from fusedsl.analysis.layouts import Layout, Run
+from fusedsl.analysis.layouts import Layout, Strided
 from fusedsl.ir.graph import Value
 from fusedsl.ir.knowledge import Sliced
 from fusedsl.ir.sizes import Size, are_equal, exact_quotient, is_at_most, symbols
@@ -21,9 +21,11 @@ from fusedsl.language.terms import (
     Subscripted,
     Term,
     factors,
+    is_formula,
     is_list,
 )
-from fusedsl.matching.formulas import Bindings, Unknown, sizes_of
+from fusedsl.matching.formulas import Bindings, sizes_of
+from fusedsl.matching.values import Unknown
 
 
 class Arrangement(NamedTuple):
@@ -171,7 +173,7 @@ class Solver:
                 if any(span != (0, length) for length, span in axis):
                     pairs = None
                 kept += (length for length, _ in axis)
-            elif isinstance(subscript, Formula) and subscript.operator == ":":
+            elif is_formula(subscript, ":"):
                 length, span = axis
                 bounds = zip(subscript.parts, span, strict=True)
                 self._queue += (Equation(bound, end, claim, length) for bound, end in bounds)
@@ -243,17 +245,17 @@ def wanted_layout(term: Rearranged, bindings: Bindings, *, thorough: bool) -> La
     flat = [length for _, each in source for length in each]
     if not all(isinstance(length, Size) for length in flat):
         return None
-    runs = iter(map(Run, flat, layouts.strides(flat)))
-    unplaced: dict[object, list[list[Run]]] = defaultdict(list)
+    runs = iter(map(Strided, flat, layouts.strides(flat)))
+    unplaced: dict[object, list[list[Strided]]] = defaultdict(list)
     for factor, each in source:
         unplaced[factor_key(factor)].append([next(runs) for _ in each])
 
-    def placed(size: Term) -> Iterator[Run]:
+    def placed(size: Term) -> Iterator[Strided]:
         for factor in factors(size):
             same = unplaced[factor_key(factor)]
-            yield from same.pop(0) if same else [Run(each, 0) for each in lengths(factor)]
+            yield from same.pop(0) if same else [Strided(each, 0) for each in lengths(factor)]
 
-    axes: list[tuple[Run, ...]] = []
+    axes: list[tuple[Strided, ...]] = []
     for size in term.target.parts:
         parts = list(placed(size))
         if not all(isinstance(run.length, Size) for run in parts):

@@ -104,7 +104,7 @@ class Finder:
         return Finder(self._compiled, Anchors(snapshot)).best(anchor)
 
     def _is_dead(self, anchor: Anchor, found: Match | Refusal) -> bool:
-        """Nothing can fetch a value inside a function, so there unused code is just left over."""
+        """Whether it lies in a function whose results do not need it. No caller can fetch it there."""
         if self._snapshot.body.label is None:
             return False
         ends = found.outputs.values() if isinstance(found, Match) else [anchor.value]

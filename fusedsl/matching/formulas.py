@@ -1,7 +1,6 @@
 """Evaluating guards and computed values, in a logic where a fact may be unknown."""
 
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from fusedsl.analysis.uses import is_only_measured
 from fusedsl.ir.facts import is_static
 from fusedsl.ir.graph import Value
 from fusedsl.ir.knowledge import Sizes
-from fusedsl.ir.sizes import Polynomial, Size, are_equal, is_less, product, symbols
+from fusedsl.ir.sizes import Polynomial
 from fusedsl.language.terms import (
     TENSOR,
     Blank,
@@ -24,12 +23,11 @@ from fusedsl.language.terms import (
     Variable,
 )
 from fusedsl.language.types import TESTS
+from fusedsl.matching.operators import apply, apply_to_sizes
+from fusedsl.matching.values import Unknown, as_unknown, first_unknown, show, with_sizes
 
-_LONGEST_LIST = 100_000
-_MOST_ELEMENTS = 1 << 21
 
-
-class Place(NamedTuple):
+class PlaceTest(NamedTuple):
     """A question about where a tensor stands in its graph."""
 
     test: Callable[[Value], bool]
@@ -37,44 +35,10 @@ class Place(NamedTuple):
 
 
 PLACES = {
-    "in_loop": Place(is_in_loop, "in a loop"),
-    "only_measured": Place(is_only_measured, "only read for its shape"),
+    "in_loop": PlaceTest(is_in_loop, "in a loop"),
+    "only_measured": PlaceTest(is_only_measured, "only read for its shape"),
 }
 _PLAIN_FACTS = {"shape", "rank", "dtype", *PLACES}
-
-
-@dataclass(frozen=True, slots=True)
-class Unknown:
-    words: str
-    tensor: Value | None = None
-    """The tensor of which more would have to be known."""
-    size: Polynomial | None = None
-    """Set if it is a size that can still be computed with, and compared."""
-    is_fact: bool = False
-    """Whether `words` only name a fact of the tensor. Most reasons are never shown."""
-
-    @property
-    def reason(self) -> str:
-        if self.is_fact and self.tensor:
-            return f"the {self.words} of {self.tensor.label} is not known"
-        return self.words
-
-    def passed_on(self) -> "Unknown":
-        """For a result that hangs on this value, and is not this value."""
-        return Unknown(self.words, self.tensor, None, self.is_fact)
-
-    def explained(self) -> str:
-        tensor = self.tensor
-        advice = tensor.node.body.inference.advice(tensor.original) if tensor else ""
-        return f"{self.reason} ({advice})" if advice else self.reason
-
-
-@dataclass(frozen=True, slots=True)
-class Full:
-    """A tensor that holds one number everywhere."""
-
-    sizes: tuple[Any, ...]
-    element: float
 
 
 @dataclass(eq=False, slots=True)
@@ -137,7 +101,7 @@ class Bindings:
         elif type(term) is Choice:
             value = self._value(self.values[term], memo)
         else:
-            value = _as_unknown(self.values[term])
+            value = as_unknown(self.values[term])
         memo[term] = value
         return value
 
@@ -167,8 +131,8 @@ class Bindings:
         unknown = values[kinds.index(Unknown)] if Unknown in kinds else None
         try:
             if unknown is None or name == "list":
-                return _apply(name, values)
-            return _apply_to_sizes(name, values, unknown)
+                return apply(name, values)
+            return apply_to_sizes(name, values, unknown)
         except (ArithmeticError, IndexError, TypeError) as error:
             cause = "is out of range" if isinstance(error, IndexError) else "cannot be computed"
             if isinstance(error, OverflowError):
@@ -214,175 +178,6 @@ def sizes_of(tensor: Value, *, thorough: bool) -> Sizes | None:
     return tensor.sizes
 
 
-def _as_unknown(value: Any) -> Any:
-    if type(value) is not Polynomial:
-        return value
-    return Unknown(f"the size {value} is not known", next(symbols(value)).tensor, value)
-
-
-def with_sizes(value: Any) -> Any:
-    """With each symbolic size in place of the Unknown that carries it."""
-    if type(value) is tuple:
-        return tuple(map(with_sizes, value))
-    return value.size or value if type(value) is Unknown else value
-
-
 def _unbound(term: Term) -> Unknown:
     name = term.name if isinstance(term, Variable) else term.span.text
     return Unknown(f"`{name}` has no value in this match")
-
-
-def first_unknown(value: Any) -> Unknown | None:
-    if type(value) is tuple:
-        for element in value:
-            if unknown := first_unknown(element):
-                return unknown
-        return None
-    return value if type(value) is Unknown else None
-
-
-def _equal(a: Any, b: Any) -> bool | Unknown:
-    if type(a) is tuple and type(b) is tuple:
-        if len(a) != len(b):
-            return False
-        return _unless(False, [_equal(x, y) for x, y in zip(a, b, strict=True)])
-    unknown = first_unknown(a) or first_unknown(b)
-    if unknown is None:
-        return bool(a == b)
-    a, b = with_sizes(a), with_sizes(b)
-    answer = are_equal(a, b) if isinstance(a, Size) and isinstance(b, Size) else None
-    return unknown.passed_on() if answer is None else answer
-
-
-def _unless(decisive: bool, answers: Sequence[bool | Unknown]) -> bool | Unknown:
-    """`decisive` if any answer is; otherwise unknown if any is; otherwise the opposite."""
-    return decisive if decisive in answers else first_unknown(tuple(answers)) or not decisive
-
-
-def _remainder(value: Any, divisor: Any) -> Any:
-    if type(value) is tuple:
-        unknown = first_unknown(value)
-        return unknown.passed_on() if unknown else tuple(each % divisor for each in value)
-    return value % divisor
-
-
-def _times(value: Any, factor: Any) -> Any:
-    if type(value) is tuple and len(value) * factor > _LONGEST_LIST:
-        raise OverflowError
-    return value * factor
-
-
-def _range(start: int, stop: int) -> tuple[int, ...]:
-    if stop - start > _LONGEST_LIST:
-        raise OverflowError
-    return tuple(range(start, stop))
-
-
-def _index(values: tuple[Any, ...], index: Any) -> Any:
-    if type(index) is tuple:
-        unknown = first_unknown(index)
-        return unknown.passed_on() if unknown else tuple(values[each] for each in index)
-    return values[index]
-
-
-def _product(values: tuple[Any, ...]) -> Any:
-    sizes = with_sizes(values)
-    return first_unknown(sizes) or _as_unknown(product(sizes))
-
-
-def _reduced(sizes: tuple[Any, ...], axes: tuple[Any, ...]) -> Any:
-    """The shape that a reduction which keeps its axes gives."""
-    gone = {range(len(sizes))[axis] for axis in axes}
-    return tuple(1 if axis in gone else size for axis, size in enumerate(sizes))
-
-
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": _times,
-    "/": operator.truediv,
-    "//": operator.floordiv,
-    "%": _remainder,
-    "neg": operator.neg,
-    "==": _equal,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "not": operator.not_,
-    "in": lambda value, options: _unless(True, [_equal(value, option) for option in options]),
-    "len": len,
-    "list": lambda *elements: elements,
-    "range": _range,
-    "product": _product,
-    "reduced": _reduced,
-    "full": Full,
-    "index": _index,
-    "slice": lambda values, start, stop: values[start:stop],
-}
-_OPPOSITES = {"!=": "==", "not in": "in"}
-
-
-def _apply_to_sizes(name: str, values: Sequence[Any], unknown: Unknown) -> Any:
-    """Where an operand is unknown. A result that hangs on it is unknown for the same reason."""
-    if name in ("==", "in", *_OPPOSITES) and all(type(v) is not Unknown or v.size for v in values):
-        return _apply(name, values)
-    sizes = with_sizes(tuple(values))
-    if name not in _ON_SIZES or not all(isinstance(size, Size) for size in sizes):
-        return unknown.passed_on()
-    result = _ON_SIZES[name](*sizes)
-    if result is None or type(result) is Polynomial:
-        return Unknown(unknown.words, unknown.tensor, result, unknown.is_fact)
-    return result
-
-
-_ON_SIZES: dict[str, Callable[..., Any]] = {
-    **{sign: _FUNCTIONS[sign] for sign in ("+", "-", "*", "//", "%", "neg")},
-    "<": is_less,
-    "<=": lambda a, b: is_less(a, b + 1),
-    ">": lambda a, b: is_less(b, a),
-    ">=": lambda a, b: is_less(b, a + 1),
-}
-
-
-def _size(value: tuple[Any, ...], known: dict[int, int]) -> int:
-    """The elements at all depths. A list may hold one other many times, which is counted once."""
-    if id(value) not in known:
-        known[id(value)] = (
-            sum(_size(each, known) if type(each) is tuple else 1 for each in value) + 1
-        )
-    return known[id(value)]
-
-
-def _is_too_large(value: tuple[Any, ...]) -> bool:
-    if len(value) > _LONGEST_LIST:
-        return True
-    return tuple in map(type, value) and _size(value, {}) > _MOST_ELEMENTS
-
-
-def _apply(name: str, values: Sequence[Any]) -> Any:
-    result = _FUNCTIONS[_OPPOSITES.get(name, name)](*values)
-    if type(result) is int and result.bit_length() > 64:
-        raise OverflowError
-    if type(result) is tuple and _is_too_large(result):
-        raise OverflowError
-    return not result if name in _OPPOSITES and type(result) is bool else result
-
-
-def show(value: Any) -> str:
-    """A value as a rule would write it."""
-    if isinstance(value, tuple):
-        more = ", ..." if len(value) > 8 else ""
-        return f"[{', '.join(map(show, value[:8]))}{more}]"
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float):
-        text = f"{value:.7g}"
-        return text + ".0" if text.lstrip("-").isdigit() else text
-    if isinstance(value, bytes):
-        return "a value that rules cannot write"
-    if isinstance(value, Unknown) and value.size:
-        return show(value.size)
-    if isinstance(value, Polynomial):
-        return str(value) if "shape(" not in str(value) else "?"
-    return "?" if value is None or isinstance(value, Unknown) else str(value)

@@ -6,12 +6,22 @@ from typing import Any, NamedTuple
 
 from fusedsl.ir.graph import Node
 from fusedsl.ir.order import postorder
-from fusedsl.language.terms import TENSOR, Declared, Formula, Term, Variable
+from fusedsl.language.terms import (
+    TENSOR,
+    Declared,
+    Formula,
+    Term,
+    Variable,
+    conjuncts,
+    formula_terms,
+    is_formula,
+)
 from fusedsl.language.types import FACTS
 from fusedsl.matching.declarations import unmet_declaration
-from fusedsl.matching.formulas import PLACES, Bindings, Unknown, first_unknown, show
+from fusedsl.matching.formulas import PLACES, Bindings
 from fusedsl.matching.match import Match
 from fusedsl.matching.refusals import Code, Obstacle, Refusal
+from fusedsl.matching.values import Unknown, first_unknown, show
 
 
 class FailedGuard(NamedTuple):
@@ -44,10 +54,11 @@ def failed_guard(match: Match) -> FailedGuard | None:
     declarations = [guard for guard in guards if type(guard) is Declared]
     tests = [guard for guard in guards if type(guard) is not Declared]
     if obstacle := unmet_declaration(match, declarations):
-        # Nobody should be sent to find out a shape that would not help.
-        for guard in filter(_asks_place, tests) if obstacle.code == Code.UNKNOWN_FACT else ():
-            if match.bindings.evaluate(guard) is False:
-                return FailedGuard(match, -1, guard, False)
+        if obstacle.code == Code.UNKNOWN_FACT:
+            # Nobody should be sent to find out a shape that would not help.
+            for guard in filter(_asks_place, tests):
+                if match.bindings.evaluate(guard) is False:
+                    return FailedGuard(match, -1, guard, False)
         return FailedGuard(match, -1, match.anchor.root.term, obstacle)
     for index, guard in enumerate(tests):
         value = match.bindings.evaluate(guard)
@@ -56,23 +67,15 @@ def failed_guard(match: Match) -> FailedGuard | None:
     return None
 
 
+_conjuncts = lru_cache(maxsize=1024)(conjuncts)
+
+
 def _asks_place(guard: Term) -> bool:
-    terms = postorder([guard], lambda term: () if term.type == TENSOR else term.parts)
-    return any(type(term) is Formula and term.operator in PLACES for term in terms)
-
-
-def _is_conjunction(term: Term) -> bool:
-    return type(term) is Formula and term.operator == "and"
-
-
-@lru_cache(maxsize=1024)
-def _conjuncts(guards: tuple[Term, ...]) -> list[Term]:
-    terms = postorder(guards, lambda term: term.parts if _is_conjunction(term) else ())
-    return [term for term in terms if not _is_conjunction(term)]
+    return any(is_formula(term, *PLACES) for term in formula_terms([guard]))
 
 
 def _asks_fact(term: Term) -> bool:
-    return isinstance(term, Formula) and term.operator in FACTS
+    return is_formula(term, *FACTS)
 
 
 def _told(function: str, fact: Any) -> str:

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from fusedsl.analysis.loops.view import Loop
+from fusedsl.analysis.loops.view import LoopView
 from fusedsl.analysis.snapshot import Snapshot
 from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.order import postorder
 
 
 class HeldLoop(NamedTuple):
-    loop: Loop
+    loop: LoopView
     matched: frozenset[Node]
     """The nodes of its view that the match covers."""
     has_limit: bool
@@ -25,7 +25,7 @@ def outer_values(inputs: Iterable[Value], snapshot: Snapshot) -> tuple[Value, ..
 
 
 def feeders(
-    loop: Loop, matched: Collection[Node], inputs: Collection[Value], snapshot: Snapshot
+    loop: LoopView, matched: Collection[Node], inputs: Collection[Value], snapshot: Snapshot
 ) -> Iterator[Node]:
     """The stateless nodes in front of a loop that lead from the match to it, or count its steps."""
     own = set(loop.real_nodes)

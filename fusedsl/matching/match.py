@@ -13,7 +13,7 @@ from fusedsl.language.terms import Term
 from fusedsl.matching.equations import Arrangement
 from fusedsl.matching.formulas import Bindings
 from fusedsl.matching.loops import HeldLoop
-from fusedsl.matching.refusals import GUARD_CODES, Obstacle, Refusal
+from fusedsl.matching.refusals import ALL_HOLDS, GUARD_CODES, GUARD_FAILS, Obstacle, Refusal
 
 
 class Anchor(NamedTuple):
@@ -37,7 +37,7 @@ class Padded(NamedTuple):
 class Leeway:
     """How the graph's spelling differs from the rule's, and what remains to be proved for that."""
 
-    is_taken: bool = False
+    is_respelt: bool = False
     """False if the graph is spelt just as the rule is."""
     helpers: dict[Node, None] = field(default_factory=dict)
     """No-ops, and ops that compute a constant or a size. Like slices, they can always stay."""
@@ -90,9 +90,12 @@ class Match:
 
     def refusal(self, obstacle: Obstacle) -> Refusal:
         if obstacle.code in GUARD_CODES:
-            progress, closeness = "the wiring matches, but a guard fails", 2.0
+            progress, closeness = "the wiring matches, but a guard fails", GUARD_FAILS
         else:
-            progress, closeness = "the wiring and the guards match, but fusing is not possible", 3.0
+            progress, closeness = (
+                "the wiring and the guards match, but fusing is not possible",
+                ALL_HOLDS,
+            )
         in_scope = self.scope is not None
         return Refusal(
             self.rule.name, self.where, obstacle, progress, closeness, self.operations, in_scope

@@ -275,10 +275,8 @@ class Readings:
     def _orders(
         self, vertex: OpVertex, cut: chains.Cut, admits: Admits
     ) -> Iterable[tuple[int, ...]]:
-        count, by_port = (
-            len(vertex.given),
-            {e.port: e for e in self._pattern.operand_edges[vertex][0]},
-        )
+        count = len(vertex.given)
+        by_port = {edge.port: edge for edge in self._pattern.operand_edges[vertex][0]}
         return chains.orders(
             cut.leaves, count, lambda port, leaf: port not in by_port or admits(by_port[port], leaf)
         )
@@ -300,8 +298,10 @@ class Readings:
         self, vertex: OpVertex, value: Value, bounds: Bounds, admits: Admits
     ) -> Iterator[Candidate]:
         """An optimiser regroups a sum by its terms' shapes, and so mixes them with what is added next."""
+        if not _is_of_numbers(value.source):
+            return
         links, count = self._links(vertex, bounds), len(vertex.given)
-        for top in links(value)[:1] if _is_of_numbers(value.source) else ():
+        for top in links(value)[:1]:
             for total in range(count + 1, count + chains.MOST_FURTHER_TERMS + 1):
                 for cut in chains.cuts(top, total, links):
                     for order in self._orders(vertex, cut, admits):

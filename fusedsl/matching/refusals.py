@@ -31,6 +31,8 @@ class Code(StrEnum):
 
 
 GUARD_CODES = (Code.GUARD, Code.UNKNOWN_FACT)
+GUARD_FAILS, ALL_HOLDS = 2.0, 3.0
+"""The closeness of a refusal whose whole wiring matches."""
 
 
 class Obstacle(Exception):
@@ -66,7 +68,7 @@ class Refusal:
     progress: str
     """How far the rule got, in words."""
     closeness: float
-    """Ranks refusals. Up to 1, the share that matched; 2 if only a guard fails; 3 if none does."""
+    """Ranks refusals. For a near miss it is the share that matched, and so at most 1."""
     nodes: Collection[Node] = ()
     """The ops that did match."""
     in_scope: bool = False

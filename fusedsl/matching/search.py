@@ -16,7 +16,7 @@ from fusedsl.compiling.pattern import Edge, Pattern, PatternOutput
 from fusedsl.compiling.vertices import ChoiceVertex, LayoutVertex, OpVertex, Vertex
 from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.order import postorder
-from fusedsl.language.terms import Term
+from fusedsl.language.terms import Decision, Term
 from fusedsl.matching.anchors import Anchors
 from fusedsl.matching.readings import Bounds, Candidate, Readings
 
@@ -24,7 +24,7 @@ BUDGET = 100_000
 """Pairs that are tried from one anchor."""
 _BUDGET_TO_IMPROVE = 10_000
 """Further pairs, once there is a match, in search of one with earlier alternatives."""
-_DEEPEST = 5_000
+_MOST_VERTICES = 5_000
 """Vertices for which the usual stack has room."""
 _COST_OF_A_CLIMB = 30
 """In pairs."""
@@ -104,7 +104,7 @@ class Search(DiGraphMatcher):
             self._dead_ends.clear()
         self._anchor, self.bounds, self._budget = (root, value, 0, None), bounds, budget
         found: Any = self.subgraph_monomorphisms_iter()
-        if len(self.G2) > _DEEPEST:
+        if len(self.G2) > _MOST_VERTICES:
             from fusedsl.matching.stacks import on_large_stack
 
             found = on_large_stack(found, len(self.G2))
@@ -141,7 +141,7 @@ class Search(DiGraphMatcher):
         self._expanded: set[Value | Candidate] = set()
         # Each entry of these holds for as long as its candidate is mapped.
         self._captured: dict[Term, tuple[Any, Candidate]] = {}
-        self._sides: dict[object, tuple[int, Candidate]] = {}
+        self._sides: dict[Decision, tuple[int, Candidate]] = {}
         self._owners: dict[Node, tuple[Vertex, Candidate]] = {}
         self.state: Any = _State(self)
 

@@ -8,9 +8,8 @@ from typing import Any, cast
 from fusedsl.ir.facts import Facts
 from fusedsl.ir.graph import Body, BuiltNode, Node, Value
 from fusedsl.ir.order import postorder
-from fusedsl.ir.schema import OpSchema, Port, Role
+from fusedsl.ir.schema import OpSchema, Port
 from fusedsl.ir.sizes import Polynomial, Size, product
-from fusedsl.language.calls import fits
 from fusedsl.language.source import Span
 from fusedsl.language.terms import (
     ANY,
@@ -18,7 +17,6 @@ from fusedsl.language.terms import (
     Blank,
     Conditional,
     Folded,
-    Formula,
     Further,
     Literal,
     Operation,
@@ -30,18 +28,24 @@ from fusedsl.language.terms import (
     Term,
     Variable,
     inner_terms,
+    is_back_edge,
+    is_formula,
     is_test,
 )
-from fusedsl.matching.formulas import Bindings, Full, Unknown, first_unknown, with_sizes
+from fusedsl.matching.formulas import Bindings
 from fusedsl.matching.refusals import Code, Obstacle
+from fusedsl.matching.values import Full, Unknown, first_unknown, with_sizes
 from fusedsl.rewriting import arranging, values
 from fusedsl.rewriting.lengths import Lengths, NoSource
+from fusedsl.rewriting.opsets import revision_for
 
 INSIDE = "fused_body/"
 """Starts the names in a function. A runtime that inlines the call puts the call's name in front,
 and the result must not be the name of another node."""
 _LARGEST_FULL = 1 << 16
 """Elements. A larger uniform tensor is made when the model runs."""
+_RESULT_LABEL = "constant"
+"""Names a constant that is a result, where others are named after the operand that they give."""
 _BUILT = (Operation, Output, Rearranged, Subscripted, Folded)
 PARAMETER = OpSchema("_Parameter")
 
@@ -92,7 +96,8 @@ class Builder:
         for node, index, term in self._back_edges:
             node.inputs = (*node.inputs[:index], self._tensors[term], *node.inputs[index + 1 :])
         built = [
-            self._tensor(term) or self.operand(self._sizes(term), old.dtype, "constant", term.span)
+            self._tensor(term)
+            or self.operand(self._sizes(term), old.dtype, _RESULT_LABEL, term.span)
             for term, old in zip(roots, replacing, strict=True)
         ]
         self.nodes[:] = needed_nodes(self.nodes, built)
@@ -166,7 +171,7 @@ class Builder:
             values.check_dtypes(schema, {schema.outputs[0].type_variable: dtype}, span)
         except Obstacle:
             # In old opsets only a weight can hold integers. An operand can be one, but not a result.
-            if not self.body.lists_weights or "/" not in label:
+            if not self.body.lists_weights or label == _RESULT_LABEL:
                 raise
             node.implicit = True
         node.state_results([Facts(dtype, shape)])
@@ -232,7 +237,7 @@ class Builder:
         return result
 
     def _subscript(self, term: Term) -> Any:
-        if isinstance(term, Formula) and term.operator == ":":
+        if is_formula(term, ":"):
             return tuple(map(self._sizes, term.parts))
         return None if isinstance(term, Rest) else self._sizes(term)
 
@@ -259,11 +264,10 @@ class Builder:
         return [each for each in needed if each not in self._tensors]
 
     def _is_back_edge(self, term: Term) -> bool:
-        schema = isinstance(term, Operation) and self.body.dialect.schema(term.ops[0])
-        return bool(schema and schema.role is Role.NEXT_ITERATION)
+        return is_back_edge(term, self.body.dialect)
 
     def _operation(self, term: Operation) -> None:
-        schema = term.declared.schema if term.declared else self._schema(term)
+        schema = term.declared.schema if term.declared else revision_for(term, self.body.dialect)
         parts = [each for part in term.parts for each in self._spread(self._chosen(part))]
         if Further in map(type, term.parts) and not self._needs_node(term, parts, schema):
             return
@@ -326,23 +330,6 @@ class Builder:
             reason = f"the label whose attributes {schema.name} is to have is not in this match"
             raise Obstacle(Code.VALUE, reason, span=term.span)
         return values.passed_on(giver.source.node, schema, term.attributes.keys(), term.span)
-
-    def _schema(self, term: Operation) -> OpSchema:
-        dialect = self.body.dialect
-        op, opsets = term.ops[0], {dialect.opset, dialect.outer_opset or dialect.opset}
-        schema, revisions = dialect.schema(op), dialect.revisions(op) if dialect.opset else ()
-        changes_between = any(min(opsets) < each.since <= max(opsets) for each in revisions)
-        if schema and not changes_between and (not dialect.opset or fits(term, schema)):
-            return schema
-        newer = [r.since for r in revisions if r.since > min(opsets) and fits(term, r)]
-        if not newer:
-            reason = f"{op} cannot be built as the rule writes it in opset {max(opsets)}"
-            raise Obstacle(Code.OPSET, reason, span=term.span)
-        holder = "its function" if dialect.opset < max(opsets) else "the model"
-        needed = max(newer[0], *opsets)
-        reason = f"{op} needs opset {needed} and {holder} has {min(opsets)}"
-        reason += f"; --opset {needed} converts it; --opset auto finds the lowest for all rules"
-        raise Obstacle(Code.OPSET, reason, span=term.span, opset=needed)
 
     def _unify(
         self,

@@ -37,12 +37,12 @@ def checking_nodes(
             checking = _only_checking(use.reader, match, inside, snapshot)
             # The fused node takes on what the checks wait for, which must not be new to it.
             is_awaited = any(r in inside for n in checking for r in n.control_readers or ())
-            if is_awaited or not effects_behind(checking, match, snapshot):
+            if is_awaited or not upstream_effects(checking, match, snapshot):
                 found.update(checking)
     return found
 
 
-def effects_behind(checking: Collection[Node], match: Match, snapshot: Snapshot) -> list[Node]:
+def upstream_effects(checking: Collection[Node], match: Match, snapshot: Snapshot) -> list[Node]:
     """What dropped checks wait for, and what only they read, if that does anything else."""
     own = {*checking, *match.operations}
     known = own | {value.source.node for value in match.inputs}

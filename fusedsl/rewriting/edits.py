@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from fusedsl.ir.graph import Edit, Node
+from fusedsl.ir.graph import BodyEdit, Node
 from fusedsl.ir.names import fresh_name
 from fusedsl.rewriting.plan import Plan
 
 
-def make_edits(plans: Sequence[Plan], taken: set[str]) -> list[Edit]:
+def make_edits(plans: Sequence[Plan], taken: set[str]) -> list[BodyEdit]:
     """`taken` holds every name in the model, and gains the new ones."""
     sweeper = _Sweeper(plans)
     edits = []
@@ -17,7 +17,7 @@ def make_edits(plans: Sequence[Plan], taken: set[str]) -> list[Edit]:
             if node not in named:
                 node.name = fresh_name(node.name, taken)
         removed = [*plan.region.removed, *sweeper.freed_by(plan)]
-        edits.append(Edit(removed, plan.nodes, plan.successors, plan.main))
+        edits.append(BodyEdit(removed, plan.nodes, plan.successors, plan.main))
     return edits
 
 

@@ -4,9 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from fusedsl.analysis.constants import ingredients
-from fusedsl.ir.facts import Facts, element_count
+from fusedsl.ir.facts import Facts, byte_count
 from fusedsl.ir.graph import BuiltNode, Node, Value
-from fusedsl.ir.numbers import FLOATS, INTEGERS, item_size
 from fusedsl.ir.order import postorder
 from fusedsl.matching.match import Match
 from fusedsl.matching.refusals import Code, Obstacle
@@ -38,8 +37,8 @@ def fold(
     """What follows from the rule's weights must be folded, and the `wished` values if they can be."""
     is_weight = match.snapshot.constants.is_weight
     derived = {value for name in match.rule.weights if (value := match.bindings.tensor(name))}
-    for node in nodes if derived else ():
-        if not derived.isdisjoint(node.operands):
+    for node in nodes:
+        if derived and not derived.isdisjoint(node.operands):
             derived.update(filter(is_weight, node.outputs))
     required = [v for node in nodes for v in node.outputs if v in derived]
     optional = [v for v in wished if v.node in nodes and not v.node.is_constant and is_weight(v)]
@@ -109,8 +108,8 @@ def _is_only_awaited(node: Node, needed: set[Node]) -> bool:
 
 def _check_growth(stored: Sequence[Value], steps: Sequence[Value], freed: Collection[Node]) -> None:
     saved = sum(node.stored_size for node in freed if node.is_constant)
-    allowed, needed = GROWTH * saved + SLACK, sum(map(byte_count, stored))
-    largest = max(map(byte_count, steps), default=0)
+    allowed, needed = GROWTH * saved + SLACK, sum(byte_count(each.facts) for each in stored)
+    largest = max((byte_count(each.facts) for each in steps), default=0)
     if not is_affordable(needed, largest, allowed):
         reason = (
             f"folding would take {max(needed, largest):,} bytes, and free {saved:,} of the file"
@@ -122,11 +121,6 @@ def _check_growth(stored: Sequence[Value], steps: Sequence[Value], freed: Collec
 def is_affordable(stored: int, largest_step: int, allowed: float) -> bool:
     """All three are bytes."""
     return stored <= allowed and largest_step <= 4 * allowed + _WORKSPACE
-
-
-def byte_count(value: Value) -> int:
-    width = item_size(value.dtype) if value.dtype in FLOATS | INTEGERS else 1
-    return width * element_count(value.shape)
 
 
 def stored_constant(value: Value, block: bytes) -> BuiltNode:

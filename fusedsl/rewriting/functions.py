@@ -66,7 +66,7 @@ def wrap_match(
     outputs = list(match.outputs.values())
 
     def inner_predecessors(node: Node) -> list[Node]:
-        before = [*(value.node for value in node.operands), *node.control_inputs]
+        before = node.dependencies
         return [each for each in before if each in inside]
 
     def argument_for(value: Value) -> Value:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from fusedsl.ir.graph import Edit, Node, Value
+from fusedsl.ir.graph import BodyEdit, Node, Value
 from fusedsl.ir.numbers import shortest
 from fusedsl.ir.schema import is_private
 from fusedsl.language.rules import Rule
@@ -16,7 +16,7 @@ from fusedsl.rewriting.results import Fusion
 @dataclass(frozen=True, slots=True)
 class AppliedFusion:
     fusion: Fusion
-    edit: Edit
+    edit: BodyEdit
     matched: Collection[Node]
     inputs: tuple[Value, ...]
     """Of the match."""
@@ -47,7 +47,7 @@ class Ledger:
         """Give this reason in place of any that its rule has at that place."""
         self._refusals[refusal.rule, refusal.where] = refusal
 
-    def record(self, match: Match, edit: Edit, checks: Iterable[Node]) -> None:
+    def record(self, match: Match, edit: BodyEdit, checks: Iterable[Node]) -> None:
         node = edit.heir
         known = node.schema.attributes
         fusion = Fusion(

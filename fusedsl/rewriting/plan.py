@@ -58,7 +58,7 @@ def make_plan(match: Match, region: Region, snapshot: Snapshot, *, runnable: boo
             reason = f"{was.label} is {was.dtype} and would become {now.dtype}"
             raise Obstacle(Code.DTYPE, reason, was.node)
 
-    changes_nothing = match.leeway.is_taken and all(map(Equivalence().same, old, new))
+    changes_nothing = match.leeway.is_respelt and all(map(Equivalence().same, old, new))
 
     nodes, main = builder.nodes, None
     if runnable and not functions.attach_bodies(builder):
@@ -170,7 +170,7 @@ def _alias(node: Node, ports: Mapping[int, Value]) -> BuiltNode:
     # Ports that nothing reads only hold the places of later ones.
     inputs = [ports.get(port, ports[max(ports)]) for port in range(max(ports) + 1)]
     dialect, dtypes = node.body.dialect, [value.dtype for value in inputs]
-    schema = dialect.require(dialect.bundle_op if inputs[1:] else dialect.identity_op)
+    schema = dialect.require(dialect.bundle_op if len(inputs) > 1 else dialect.identity_op)
     attributes = {}
     if (port := schema.inputs[0]).type_variable in schema.attributes:
         if None in dtypes:

@@ -10,7 +10,7 @@ from fusedsl.ir.knowledge import Permuted
 from fusedsl.ir.schema import FLOW_ROLES, Role
 from fusedsl.matching.match import Match
 from fusedsl.matching.refusals import Code, Obstacle
-from fusedsl.rewriting.checks import checking_nodes, checks_in_loops, effects_behind, is_check
+from fusedsl.rewriting.checks import checking_nodes, checks_in_loops, is_check, upstream_effects
 from fusedsl.rewriting.loops import check_whole, waits_without_loops
 from fusedsl.rewriting.plumbing import plumbing_of
 from fusedsl.rewriting.sharing import Sharing, known_answer, shape_arithmetic
@@ -78,7 +78,7 @@ def region_of(match: Match, snapshot: Snapshot) -> Region:
     ):
         waits = _control_inputs(match, [*removed, *shared], snapshot)
         waits = waits_without_loops(waits, match, snapshot) if match.loops else waits
-        waits.update(effects_behind(checking, match, snapshot))
+        waits.update(upstream_effects(checking, match, snapshot))
         control_inputs = sorted(waits.difference(removed), key=_name)
         awaited = sorted((node for node in removed if _is_awaited(node, removed)), key=_name)
     working = (node for node in removed if node not in answered and node not in checking)

@@ -92,7 +92,7 @@ class Selection:
         winner = (self._owners.get(first) or self._sharers[first]).match
         if match.operations.keys() < winner.operations.keys() or winner.rule.op == match.rule.op:
             return None  # it is a part of the winner, or another form of the same fusion
-        if match.leeway.is_taken and match.operations.keys() == winner.operations.keys():
+        if match.leeway.is_respelt and match.operations.keys() == winner.operations.keys():
             return None  # the winner is spelt as the graph is
         return Obstacle(Code.OVERLAP, f"{winner.rule.name} took its nodes, at {winner.where}")
 
@@ -132,7 +132,7 @@ class Selection:
 def _size_and_rule(match: Match) -> tuple[int, bool, bool, str]:
     """Of equally large matches, one that is spelt as its rule is comes first."""
     leeway = match.leeway
-    return -match.size, bool(leeway.further_terms), leeway.is_taken, match.rule.name
+    return -match.size, bool(leeway.further_terms), leeway.is_respelt, match.rule.name
 
 
 def _identity(match: Match) -> Hashable:

@@ -1,7 +1,7 @@
 """Which matched nodes may stay for their readers outside the match.
 
 Keeping a stateless node is always correct, but the fused op then does its work a second time. So
-it is done unasked only where all that stays is cheap, and otherwise where the rule says `shared`.
+it is done by default only where all that stays is cheap, and otherwise where the rule says `shared`.
 
 A node that only reads the shape of a value that goes is *answered*: its result is built from known sizes.
 """

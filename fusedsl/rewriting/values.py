@@ -8,8 +8,8 @@ from fusedsl.ir.graph import Node
 from fusedsl.ir.numbers import FLOATS, converted, rounded
 from fusedsl.ir.schema import OpSchema, Port
 from fusedsl.language.source import Span
-from fusedsl.matching.formulas import Full, show
 from fusedsl.matching.refusals import Code, Obstacle
+from fusedsl.matching.values import Full, show
 
 FIRST = "first input"
 """Stands among the type variables for the dtype of a fused op's first input."""

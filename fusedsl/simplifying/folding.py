@@ -4,16 +4,17 @@ from collections.abc import Sequence
 
 from fusedsl.analysis.arrays import CannotCompute, packed_values
 from fusedsl.analysis.constants import ingredients, numbers_in
+from fusedsl.ir.facts import byte_count
 from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.numbers import FLOATS, INTEGERS
 from fusedsl.ir.order import postorder
 from fusedsl.matching.refusals import Obstacle
-from fusedsl.rewriting.folding import GROWTH, byte_count, is_affordable, stored_constant
+from fusedsl.rewriting.folding import GROWTH, is_affordable, stored_constant
 from fusedsl.simplifying.workspace import NO_TEXT, Changes, Workspace
 
 _NODE_BYTES = 64
 """About what a node takes in a file, and so what a constant may take for each node that goes."""
-_DEEPEST = 32
+_MOST_DEPTH = 32
 """Each value is computed on its own, so a longer computation is folded over several rounds."""
 
 
@@ -41,7 +42,7 @@ def _depths(nodes: Sequence[Node]) -> dict[Value, int]:
         needed = ingredients(value)
         if needed is not None and all(each in depths for each in needed):
             depth = 1 + max(map(depths.__getitem__, needed), default=0)
-            if depth <= _DEEPEST:
+            if depth <= _MOST_DEPTH:
                 depths[value] = depth
     return depths
 
@@ -65,7 +66,8 @@ def _fold(space: Workspace, changes: Changes, value: Value) -> None:
     freed = space.freed_with([value.node])
     saved = sum(node.stored_size for node in freed if node.is_constant)
     allowed = GROWTH * saved + _NODE_BYTES * (len(freed) + 1)
-    if not is_affordable(byte_count(value), max(map(byte_count, steps)), allowed):
+    largest = max(byte_count(each.facts) for each in steps)
+    if not is_affordable(byte_count(value.facts), largest, allowed):
         return
     try:
         (block,) = packed_values([value])

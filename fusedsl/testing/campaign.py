@@ -15,14 +15,14 @@ from fusedsl.language.rules import Rule
 from fusedsl.language.source import Span
 from fusedsl.testing import telling
 from fusedsl.testing.cases import Case, CaseMaker
-from fusedsl.testing.draws import FEEDS, Taken, Unfit
+from fusedsl.testing.draws import FEEDS, Answers, Unfit
 from fusedsl.testing.results import RuleTest
 from fusedsl.testing.runtime import Runtime
 from fusedsl.testing.specimen import Start
 from fusedsl.testing.starts import starts_in
 
 _RUNTIME = Runtime()
-_PATIENCE = 400
+_MOST_MISSES = 400
 """Tries in a row that give no case."""
 _FIRST_BUILDS, _BUILDS_PER_CASE = 200, 3
 """How many specimens may be spent on fresh starts."""
@@ -52,30 +52,29 @@ def run_campaigns(
 def _campaign(
     rule: Rule, starts: Sequence[Start], cases: int, seed: int, on_case: Callable[[float], None]
 ) -> RuleTest:
-    name = rule.name, rule.dialect, rule.span.place
+    outcome = partial(RuleTest, rule.name, rule.dialect, rule.span.place)
     try:
         maker = CaseMaker(rule, starts, registry.workshop(rule.dialect), _RUNTIME)
         if ops := maker.survey.ops_without_body():
-            return RuleTest(*name, "not tested", reason=f"{ops[0]} has no body to run")
+            return outcome("not tested", reason=f"{ops[0]} has no body to run")
         search = _Search(maker, Random(f"{seed} {rule.name}"))
         failure = search.run(cases, on_case)
         smallest = failure and _shrunk(failure, maker)
     except FuseError as error:
-        return RuleTest(*name, "not tested", reason=str(error))
+        return outcome("not tested", reason=str(error))
     count, sides = len(search.pool), maker.survey.sides
     unreached = tuple(telling.quoted(side) for side in sides if side not in search.reached)
     if smallest and smallest.fault:
         found = telling.counterexample(smallest.specimen, smallest.fault)
-        return RuleTest(*name, "failed", count, unreached, counterexample=found)
+        return outcome("failed", count, unreached, counterexample=found)
     assumed = tuple(map(telling.quoted, maker.survey.assumptions))
     if count == cases:
-        return RuleTest(*name, "passed", count, unreached, assumptions=assumed)
-    reason = f"{_PATIENCE} tries in a row gave no case, most often as {search.obstacles.most_common(1)[0][0]}"
+        return outcome("passed", count, unreached, assumptions=assumed)
+    commonest, _ = search.obstacles.most_common(1)[0]
+    reason = f"{_MOST_MISSES} tries in a row gave no case, most often as {commonest}"
     if count:
-        return RuleTest(*name, "passed", count, unreached, reason, assumptions=assumed)
-    return RuleTest(
-        *name, "not tested", 0, unreached, f"{reason}; give it an `example`, or --model"
-    )
+        return outcome("passed", count, unreached, reason, assumptions=assumed)
+    return outcome("not tested", 0, unreached, f"{reason}; give it an `example`, or --model")
 
 
 class _Search:
@@ -83,7 +82,7 @@ class _Search:
 
     def __init__(self, maker: CaseMaker, random: Random) -> None:
         self._maker, self._random = maker, random
-        self.pool: list[Taken] = []
+        self.pool: list[Answers] = []
         self.reached: set[Span] = set()
         self.obstacles: Counter[str] = Counter()
         self._weights = dict.fromkeys(maker.survey.sides, _WANTED)
@@ -92,7 +91,7 @@ class _Search:
     def run(self, cases: int, on_case: Callable[[float], None]) -> Case | None:
         """The first case that has a fault."""
         misses = 0
-        while len(self.pool) < cases and misses < _PATIENCE:
+        while len(self.pool) < cases and misses < _MOST_MISSES:
             given, builds = self._variation(), self._maker.builds
             try:
                 case = self._maker.case(given, self._random, self._weights)
@@ -112,7 +111,7 @@ class _Search:
                 return case
         return None
 
-    def _variation(self) -> Taken:
+    def _variation(self) -> Answers:
         """Empty for a fresh start."""
         random, allowed = self._random, _FIRST_BUILDS + _BUILDS_PER_CASE * len(self.pool)
         if not self.pool or (self._fresh_builds < allowed and random.random() < 0.8):
@@ -124,7 +123,7 @@ class _Search:
 
 
 def _shrunk(case: Case, maker: CaseMaker) -> Case:
-    tried: list[Taken] = []
+    tried: list[Answers] = []
     while len(tried) < _SHRINKING_TRIES:
         for given in (each for each in _simpler(case.taken) if each not in tried):
             tried.append(given)
@@ -144,7 +143,7 @@ def _measure(case: Case) -> tuple[int, int]:
     return case.specimen.size, sum(i for key, i in case.taken.items() if key.owner != FEEDS)
 
 
-def _simpler(taken: Taken) -> Iterator[Taken]:
+def _simpler(taken: Answers) -> Iterator[Answers]:
     """The boldest steps first: all choices of one kind at once, and then each by itself."""
     open_keys = [key for key, index in taken.items() if index and key.owner != FEEDS]
     for aspect in dict.fromkeys(key.aspect for key in open_keys):

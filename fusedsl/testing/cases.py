@@ -7,11 +7,11 @@ from random import Random
 
 from fusedsl.engine import Options, Run, compile_rules, run_rules
 from fusedsl.hosts import registry
-from fusedsl.hosts.model import Workshop
+from fusedsl.hosts.model import ModelMaker
 from fusedsl.language.rule_checker import with_counts
 from fusedsl.language.rules import Rule
 from fusedsl.language.source import Span
-from fusedsl.testing.draws import FEEDS, Draws, Taken, Unfit
+from fusedsl.testing.draws import FEEDS, Answers, Draws, Unfit
 from fusedsl.testing.judge import Fault, Judge
 from fusedsl.testing.runtime import Runtime
 from fusedsl.testing.specimen import Specimen, Start, make_specimen
@@ -25,7 +25,7 @@ _BLAME_PASSES_ON = 0.55
 
 @dataclass(frozen=True, slots=True)
 class Case:
-    taken: Taken
+    taken: Answers
     specimen: Specimen
     is_whole: bool
     """Whether the fusion gives the specimen's own result, and not only an inner one."""
@@ -34,7 +34,7 @@ class Case:
 
 class CaseMaker:
     def __init__(
-        self, rule: Rule, starts: Sequence[Start], workshop: Workshop, runtime: Runtime
+        self, rule: Rule, starts: Sequence[Start], workshop: ModelMaker, runtime: Runtime
     ) -> None:
         """`starts` come from a model."""
         # Counts describe the scope as one exporter writes it, and no specimen would have them.
@@ -46,7 +46,7 @@ class CaseMaker:
         """How many specimens it has tried to make."""
 
     def case(
-        self, given: Taken, random: Random | None, weights: Mapping[Span, float], rounds: int = 1
+        self, given: Answers, random: Random | None, weights: Mapping[Span, float], rounds: int = 1
     ) -> Case:
         """Raises Unfit. With `random`, draws that do not fit are made again."""
         draws, specimen = self._specimen(given, random, weights)
@@ -67,7 +67,7 @@ class CaseMaker:
         return Case(draws.taken, specimen, is_whole, fault)
 
     def _specimen(
-        self, given: Taken, random: Random | None, weights: Mapping[Span, float]
+        self, given: Answers, random: Random | None, weights: Mapping[Span, float]
     ) -> tuple[Draws, Specimen]:
         repairs, most = 0, _REPAIRS_OF_A_VARIATION if given else _REPAIRS
         while True:

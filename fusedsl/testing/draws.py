@@ -21,11 +21,11 @@ class Key(NamedTuple):
     """A pattern that is called twice makes its choices twice."""
 
 
-Taken = Mapping[Key, int]
+Answers = Mapping[Key, int]
 
 
 class Draws:
-    def __init__(self, given: Taken, random: Random | None) -> None:
+    def __init__(self, given: Answers, random: Random | None) -> None:
         """What is not `given` is drawn anew or, without `random`, is the simplest."""
         self._given, self._random = given, random
         self._turns: Counter[tuple[str, str]] = Counter()

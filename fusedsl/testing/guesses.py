@@ -121,7 +121,7 @@ def int_lists(draws: Draws, owner: str, shape: Lengths, purpose: str) -> tuple[i
 
     def axes(chosen: Sequence[int]) -> tuple[int, ...]:
         from_end = draws.happens(owner, "from the end", 0.4)
-        return tuple(axis - len(shape) * from_end for axis in chosen)
+        return tuple(axis - len(shape) if from_end else axis for axis in chosen)
 
     def last_axes() -> tuple[int, ...]:
         return axes(range(draws.any_of(owner, "start", range(max(rank - 1, 0), -1, -1)), rank))
@@ -140,10 +140,8 @@ def int_lists(draws: Draws, owner: str, shape: Lengths, purpose: str) -> tuple[i
     def per_spatial_axis() -> tuple[int, ...]:
         return small(rank - 2, 1)
 
-    windows, picks = (
-        ("strides", "dilations", "ksize", "kernel_shape"),
-        ("axes", "axis", "reduction_indices"),
-    )
+    windows = ("strides", "dilations", "ksize", "kernel_shape")
+    picks = ("axes", "axis", "reduction_indices")
     # Each with the names of the attributes and operands that usually have this form.
     forms: Sequence[tuple[float, Sequence[str], Callable[[], tuple[int, ...]]]] = [
         (3, picks, lambda: (-1,)),

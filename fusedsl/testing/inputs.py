@@ -96,10 +96,8 @@ class Inputs:
 
     def _draw(self, name: str, variable: Variable, demand: Demand) -> Input:
         survey, owner = self._survey, variable.name
-        dtype, shape = (
-            self._unknowns.dtype(variable, demand),
-            self._unknowns.shape(variable, demand),
-        )
+        dtype = self._unknowns.dtype(variable, demand)
+        shape = self._unknowns.shape(variable, demand)
         if math.prod(shape) > _MOST_ELEMENTS:
             raise Unfit(f"`{owner}` would have more than {_MOST_ELEMENTS:,} elements")
         kinds: Options[str] = [(2, "unit"), (2, "mild"), (0.3, "whole")]

@@ -33,12 +33,15 @@ from fusedsl.language.terms import (
     Subscripted,
     Term,
     Variable,
+    conjuncts,
+    is_formula,
     is_list,
     reachable,
 )
 from fusedsl.matching.equations import Solver
-from fusedsl.matching.formulas import Bindings, Full, Unknown
+from fusedsl.matching.formulas import Bindings
 from fusedsl.matching.refusals import Code, Obstacle
+from fusedsl.matching.values import Full, Unknown
 from fusedsl.rewriting import arranging
 from fusedsl.rewriting.builder import Builder
 from fusedsl.testing.draws import DTYPE, OPSET, Draws, Unfit
@@ -248,14 +251,11 @@ class Instance:
     def _subscripted(self, term: Subscripted, demand: Demand) -> Value:
         operand = self._tensor(term.parts[0], demand)
         subscripts = [
-            tuple(map(self.make, each.parts))
-            if isinstance(each, Formula) and each.operator == ":"
-            else self.make(each)
+            tuple(map(self.make, each.parts)) if is_formula(each, ":") else self.make(each)
             for each in term.subscripts
         ]
-        if operand.sizes is not None and len(operand.sizes) < len(subscripts) - (
-            None in subscripts
-        ):
+        axes = len(subscripts) - subscripts.count(None)
+        if operand.sizes is not None and len(operand.sizes) < axes:
             raise Unfit(f"`{term.span.text}` has more subscripts than its tensor has axes")
         emit = partial(self.builder.emit, term.span)
         result: Value = self.builder.body.dialect.phrases.subscript(emit, operand, subscripts)
@@ -271,7 +271,7 @@ class Instance:
 
     def _check(self, guards: Sequence[Term]) -> None:
         """Only to save time, and to know what to draw again. It is the engine that decides."""
-        for guard in postorder(guards, _conjuncts):
+        for guard in conjuncts(guards):
             if isinstance(guard, Declared):
                 tensor = self.unknowns.tensors.get(guard.subject)
                 holds = tensor is None or self._solve(guard.shape, tensor)
@@ -289,7 +289,3 @@ def _allows_ignorance(guard: Term) -> bool:
     """
     denials = formulas_in([guard], "not")
     return bool(formulas_in(denials, "proved", "known")) and not formulas_in([guard], "assumed")
-
-
-def _conjuncts(guard: Term) -> Sequence[Term]:
-    return guard.parts if isinstance(guard, Formula) and guard.operator == "and" else ()

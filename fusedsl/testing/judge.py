@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from fusedsl.hosts.model import Feeds, Observed, RunFailed
-from fusedsl.ir.numbers import NEXT_AFTER_ONE
+from fusedsl.hosts.running import Feeds, Observed, RunFailed
+from fusedsl.ir.numbers import HALVES, NEXT_AFTER_ONE
 from fusedsl.testing.draws import Unfit
 from fusedsl.testing.runtime import Runtime
 from fusedsl.testing.specimen import Specimen
 from fusedsl.testing.survey import Survey
-from fusedsl.testing.values import HALVES, Sampling
+from fusedsl.testing.values import Sampling
 from fusedsl.verifying.compare import TOLERANCES, Outcome, compare, is_telling
+from fusedsl.verifying.trial import NOISE_MARGIN
 
 _NUDGES = (2, 2, 2, 2, 2, 2, 2, 2, 64, 64)
 """In last places. Near a power of two, a small nudge leaves the rounding errors as they were."""
-_NOISE_MARGIN = 8.0
 _LEAST_TOLERANCE = TOLERANCES["float32"]
 """Also for float64, as `~` lets a constant be this far off."""
 _SMALL_CONSTANT = 10
@@ -144,7 +144,7 @@ class Judge:
         """
         specimen, random = self._specimen, self._random
         largest = sorted(map(_largest, feeds.values()))
-        if self._is_all_half and largest[1:] and largest[-1] * largest[-2] > _LARGEST_HALF:
+        if self._is_all_half and len(largest) > 1 and largest[-1] * largest[-2] > _LARGEST_HALF:
             return True  # a product may overflow inside one op, where it cannot be watched
         (watched,) = self._run(specimen.runnable, [feeds], watch=specimen.inner)
         series = watched.sites.values() if isinstance(watched, Observed) else ()
@@ -163,7 +163,7 @@ class Judge:
             for result, runs in zip(results, sides, strict=True):
                 for run in (run for run in runs if isinstance(run, Observed)):
                     noise = compare(result, run.outputs[label], 0.0).error or 0.0
-                    if noise and error <= _NOISE_MARGIN * noise:
+                    if noise and error <= NOISE_MARGIN * noise:
                         return True
         return False
 
@@ -181,7 +181,7 @@ def _is_negligible(expected: Any, got: Any, feeds: Feeds) -> bool:
     own, single = NEXT_AFTER_ONE[dtype] - 1, NEXT_AFTER_ONE["float32"] - 1
     last_place = max(own * min(largest, 1.0), single * largest)
     wide = expected.astype("float64"), got.astype("float64")
-    return bool(np.allclose(*wide, rtol=0.0, atol=_NOISE_MARGIN * last_place))
+    return bool(np.allclose(*wide, rtol=0.0, atol=NOISE_MARGIN * last_place))
 
 
 def _leave_their_range(values: Sequence[Any], infinities: Sequence[float]) -> bool:

@@ -12,9 +12,18 @@ from fusedsl.ir.facts import is_static
 from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.knowledge import Elementwise, Multiplied
 from fusedsl.ir.numbers import FLOATS
-from fusedsl.ir.schema import OpSchema, Port, Role
+from fusedsl.ir.schema import OpSchema, Port
 from fusedsl.language.calls import misuses
-from fusedsl.language.terms import TENSOR, TENSORS, Blank, Operation, Term, Variable, resolved
+from fusedsl.language.terms import (
+    TENSOR,
+    TENSORS,
+    Blank,
+    Operation,
+    Term,
+    Variable,
+    is_back_edge,
+    resolved,
+)
 from fusedsl.rewriting.builder import Builder
 from fusedsl.testing.draws import OPSET, Draws, Unfit
 from fusedsl.testing.survey import Survey, owner_of
@@ -46,8 +55,8 @@ class Operations:
 
     def make(self, term: Operation, demand: Demand) -> Any:
         ops = [(8 if op == term.ops[0] else 3 if term.ops[-1] != op else 2, op) for op in term.ops]
-        op = self._draws.pick(owner_of(term), "op", ops) if ops[1:] else term.ops[0]
-        term = replace(term, ops=(op,)) if ops[1:] else term
+        op = self._draws.pick(owner_of(term), "op", ops) if len(ops) > 1 else term.ops[0]
+        term = replace(term, ops=(op,)) if len(ops) > 1 else term
         schema = self._schema(term)
         parts = list(term.parts)
         if op == loops.INDEX.name and term in self._survey.sequences:
@@ -101,9 +110,7 @@ class Operations:
         return schema
 
     def _is_back_edge(self, term: Term) -> bool:
-        term = resolved(term)
-        schema = isinstance(term, Operation) and self._dialect.schema(term.ops[0])
-        return bool(schema and schema.role is Role.NEXT_ITERATION)
+        return is_back_edge(resolved(term), self._dialect)
 
     def _operands(
         self,

@@ -12,9 +12,9 @@ from typing import Any
 
 from fusedsl.errors import FuseError
 from fusedsl.hosts import registry
-from fusedsl.hosts.model import Entry, Feeds, Observed, RunFailed
+from fusedsl.hosts.running import Entry, Feeds, Observed, RunFailed
 
-_PATIENCE = 120.0
+_TIMEOUT = 120.0
 """Seconds for one model, which include the start of the runtime."""
 
 Runs = list[Observed | RunFailed]
@@ -47,7 +47,7 @@ class Runtime:
     def _ask(self, question: object) -> Any:
         process = self._process = self._process or _start()
         assert process.stdin and process.stdout
-        watchdog = threading.Timer(_PATIENCE, process.kill)
+        watchdog = threading.Timer(_TIMEOUT, process.kill)
         watchdog.start()
         try:
             pickle.dump(question, process.stdin)

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fusedsl.hosts.model import Workshop
+from fusedsl.hosts.model import ModelMaker
 from fusedsl.ir.facts import is_static
 from fusedsl.ir.graph import BuiltNode, Value
 from fusedsl.ir.loops import LOOP_OPS
 from fusedsl.ir.names import fresh_name
-from fusedsl.ir.numbers import FLOATS
+from fusedsl.ir.numbers import FLOATS, HALVES
 from fusedsl.ir.schema import FLOW_ROLES
 from fusedsl.language.rules import Example, declared_schemas
 from fusedsl.language.source import Span
@@ -22,7 +22,6 @@ from fusedsl.testing.draws import OPSET, Draws, Unfit
 from fusedsl.testing.inputs import Hiding, Input
 from fusedsl.testing.instance import Instance
 from fusedsl.testing.survey import Survey
-from fusedsl.testing.values import HALVES
 
 _FRAMES_PER_TERM = 6
 
@@ -65,7 +64,7 @@ class Specimen:
 
 
 def make_specimen(
-    survey: Survey, start: Start, draws: Draws, workshop: Workshop, weights: Mapping[Span, float]
+    survey: Survey, start: Start, draws: Draws, workshop: ModelMaker, weights: Mapping[Span, float]
 ) -> Specimen:
     """Raises Unfit. `weights` says how much each alternative is wanted."""
     rule = survey.rule
@@ -108,7 +107,7 @@ def _has_fixed_sizes(node: BuiltNode) -> bool:
 def _assemble(
     made: Instance,
     results: Mapping[str, Value],
-    workshop: Workshop,
+    workshop: ModelMaker,
     opset: int,
     has_fixed_sizes: bool,
 ) -> Specimen:

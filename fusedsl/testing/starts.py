@@ -25,8 +25,10 @@ def starts_in(snapshots: Sequence[Snapshot], compiled: CompiledRule) -> list[Sta
 
 
 def _matches(snapshot: Snapshot, compiled: CompiledRule) -> Iterator[Match]:
+    if not compiled.could_match(snapshot):
+        return
     anchors = Anchors(snapshot)
-    for variant in compiled.searchable(snapshot) if compiled.could_match(snapshot) else ():
+    for variant in compiled.searchable(snapshot):
         yield from (each for each in Finder(variant, anchors).find() if isinstance(each, Match))
 
 

@@ -10,7 +10,6 @@ from fusedsl.ir.order import postorder
 from fusedsl.language.rules import Rule
 from fusedsl.language.source import Span
 from fusedsl.language.terms import (
-    TENSOR,
     Choice,
     Counted,
     Declared,
@@ -21,6 +20,8 @@ from fusedsl.language.terms import (
     Operation,
     Term,
     Variable,
+    formula_terms,
+    is_formula,
     reachable,
 )
 
@@ -34,8 +35,7 @@ def owner_of(term: Term) -> str:
 
 
 def formulas_in(guards: Iterable[Term], *operators: str) -> list[Term]:
-    terms = postorder(guards, lambda term: () if term.type == TENSOR else term.parts)
-    return [each for each in terms if isinstance(each, Formula) and each.operator in operators]
+    return [term for term in formula_terms(guards) if is_formula(term, *operators)]
 
 
 class Survey:
@@ -44,7 +44,7 @@ class Survey:
         self.matched = reachable(output.matched for output in rule.outputs)
         inner = (c for term in self.matched if isinstance(term, Guarded) for c in term.conditions)
         self._guards = [*rule.guards, *inner]
-        self._in_guards = postorder(self._guards, lambda t: () if t.type == TENSOR else t.parts)
+        self._in_guards = formula_terms(self._guards)
         self._built = reachable(output.built for output in rule.outputs)
         self.counts = {term.name: term.number for term in self.matched if isinstance(term, Counted)}
         self.declared = {

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fusedsl.language.source import Span
-from fusedsl.matching.formulas import show
+from fusedsl.matching.values import show
 from fusedsl.testing.inputs import Input
 from fusedsl.testing.judge import Fault
 from fusedsl.testing.results import Counterexample

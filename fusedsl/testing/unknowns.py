@@ -10,7 +10,8 @@ from fusedsl.ir.sizes import Size, exact_quotient, product
 from fusedsl.language.rules import Example
 from fusedsl.language.terms import Blank, Rest, SizeName, Term, Variable, factors, is_list
 from fusedsl.matching.equations import paired
-from fusedsl.matching.formulas import Bindings, Unknown
+from fusedsl.matching.formulas import Bindings
+from fusedsl.matching.values import Unknown
 from fusedsl.testing import guesses
 from fusedsl.testing.draws import DTYPE, Draws, Options, Unfit
 from fusedsl.testing.guesses import Lengths

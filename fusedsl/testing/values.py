@@ -1,15 +1,12 @@
 """The elements of feeds and of weights."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fusedsl.ir.numbers import FLOATS, NEXT_AFTER_ONE
-
-Sampler = Callable[[np.random.Generator, tuple[int, ...]], Any]
-HALVES = ("float16", "bfloat16")
-_LARGEST_NEARBY = 1e6
+from fusedsl.ir.numbers import FLOATS, HALVES, NEXT_AFTER_ONE
+from fusedsl.verifying.feeds import LARGEST_NEARBY
 
 
 def as_dtype(array: Any, dtype: str) -> Any:
@@ -35,7 +32,7 @@ class Sampling:
     def __init__(self, constants: Sequence[float], *, has_small_integers: bool = True) -> None:
         """Integers must be small where they may be sizes, or a count of steps."""
         self._has_small_integers = has_small_integers
-        nearby = {0.0, *(c for c in constants if abs(c) <= _LARGEST_NEARBY)}
+        nearby = {0.0, *(c for c in constants if abs(c) <= LARGEST_NEARBY)}
         self._constants = np.array(sorted(nearby | {-c for c in nearby}))
 
     def array(self, kind: str, dtype: str, shape: tuple[int, ...], random: Any) -> Any:
@@ -66,7 +63,8 @@ class Sampling:
     def _floats(self, kind: str, shape: tuple[int, ...], random: Any, *, is_half: bool) -> Any:
         normal = random.standard_normal(shape)
         # Squares of larger values, once summed, overflow float16.
-        spread = 10 ** random.uniform(*((-1.3, 1.2) if is_half else (-3, 4)), shape)
+        least, most = (-1.3, 1.2) if is_half else (-3, 4)
+        spread = 10 ** random.uniform(least, most, shape)
         if kind == "near":
             factors = random.choice([1, 1, 0.5, 0.9, 0.99, 1.01, 1.1, 2], shape)
             return np.where(normal > 1, normal, random.choice(self._constants, shape) * factors)

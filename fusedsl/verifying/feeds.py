@@ -12,12 +12,12 @@ import numpy as np
 
 from fusedsl import files
 from fusedsl.errors import FileError, FuseError, did_you_mean
-from fusedsl.hosts.model import Entry
+from fusedsl.hosts.running import Entry
 from fusedsl.ir.facts import Facts, Shape, agree
 from fusedsl.ir.numbers import FLOATS, INTEGERS
 
 ASK = "pass feeds with --feeds FILE.npz, keyed by input name, or sizes with --shape NAME=1x3x8"
-_LARGEST_NEARBY = 1e6
+LARGEST_NEARBY = 1e6
 SMALL = 8
 """An input with no more elements than this may steer the model, and is a poor sample."""
 _MOST_SIZE_NAMES = 8
@@ -66,7 +66,7 @@ def variations(base: Recipe, constants: Iterable[float], *, is_narrow: bool) -> 
     """Further feeds, once `base` is known to run. `constants` are those that the rules matched."""
     reach = _wide_reach(is_narrow)
     nearby = tuple(
-        sorted({c for c in constants if abs(c) <= (reach if is_narrow else _LARGEST_NEARBY)})
+        sorted({c for c in constants if abs(c) <= (reach if is_narrow else LARGEST_NEARBY)})
     )
     return [
         replace(base, reach=reach, is_negated=True),

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from fusedsl.hosts.model import Entry, Observed, RunFailed, Runner, Site
+from fusedsl.hosts.running import Entry, Observed, RunFailed, Runner, Site
 from fusedsl.verifying.compare import Outcome, compare_series
 
-_NOISE_MARGIN = 8.0
+NOISE_MARGIN = 8.0
 """One nudge is a single sample of the noise, and a fusion rounds otherwise at several steps."""
 _MOST_NOISE = 0.01
 """An error that is hidden in more noise than this proves nothing."""
@@ -47,10 +47,10 @@ class Trial:
             return outcome
         error = outcome.error or 0.0
         noise = _noise(expected, pick(self._nudged), finite_only) if self._nudged else 0.0
-        if noise > _MOST_NOISE and error <= _NOISE_MARGIN * noise:
+        if noise > _MOST_NOISE and error <= NOISE_MARGIN * noise:
             return Outcome(None, note="a change in the last place upsets the original as much")
         if 0 < noise <= _MOST_NOISE:
-            bound = _NOISE_MARGIN * noise
+            bound = NOISE_MARGIN * noise
             within = compare_series(expected, pick(after), bound, finite_only=finite_only)
             if not within.problem:
                 return within._replace(note="the error is within the original's own rounding noise")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fusedsl.errors import FuseError, VerificationError
-from fusedsl.hosts.model import Entry, NoKernel, Observed, RunFailed, Runner, Site
+from fusedsl.hosts.running import Entry, NoKernel, Observed, RunFailed, Runner, Site
 from fusedsl.ir.graph import Node
 from fusedsl.ir.numbers import FLOATS, INTEGERS
 from fusedsl.rewriting.ledger import AppliedFusion
@@ -17,8 +17,6 @@ from fusedsl.verifying.compare import Outcome, is_telling, strongest
 from fusedsl.verifying.feeds import Feeder, Recipe
 from fusedsl.verifying.report import NOT_REACHED, Check
 from fusedsl.verifying.trial import Trial
-
-_BOUNDS = {"Clip", "ClipByValue", "Max", "Maximum", "Min", "Minimum", "Relu6"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +92,7 @@ class _Verifier:
             name: [outcome]
             for name, outcome in self._judge(entry, feeder.feeds(base), before, None).items()
         }
-        for recipe in self._further_recipes(base, feeder, before) if feeder.missing else ():
+        for recipe in self._further_recipes(base, feeder, before):
             feeds = feeder.feeds(recipe)
             try:
                 before = self._models.original.run(entry, feeds, self._sites)
@@ -141,6 +139,8 @@ class _Verifier:
 
     def _further_recipes(self, base: Recipe, feeder: Feeder, first: Observed) -> Iterator[Recipe]:
         """Each set of feeds costs two runs, so the rarer ones wait for a reason."""
+        if not feeder.missing:
+            return
         fusions, is_narrow = self._models.fusions, self._is_narrow
         dtypes = {facts.dtype for facts in feeder.missing.values()}
         yield from feeding.variations(base, self._constants(), is_narrow=is_narrow)
@@ -148,7 +148,8 @@ class _Verifier:
             np.size(each) <= feeding.SMALL for series in first.sites.values() for each in series
         ):
             yield from feeding.both_ends(base, is_narrow=is_narrow)
-        if not is_narrow and any(node.op in _BOUNDS for each in fusions for node in each.matched):
+        matched = (node for each in fusions for node in each.matched)
+        if not is_narrow and any(node.op in node.body.dialect.bounding_ops for node in matched):
             yield from feeding.far_out(base)
         reads_integers = any(value.dtype in INTEGERS for each in fusions for value in each.inputs)
         if dtypes & (INTEGERS if reads_integers else {"int8", "uint8"}):

@@ -50,7 +50,7 @@ class TableInference:
 
     def symbol(self, value: Value, axis: int, name: str = "") -> Size:
         if (value, axis) not in self._symbols:
-            symbol = Symbol(name or f"shape({value.label})[{axis}]", value, axis)
+            symbol = Symbol(name or f"shape({value.label})[{axis}]", value, axis, bool(name))
             self._symbols[value, axis] = of_atom(symbol)
         return self._symbols[value, axis]
 

@@ -29,7 +29,7 @@ _LONGEST_AXIS = 2**31 - 1
 """Exporters write "to the end" as this, or more. No axis is taken to be longer."""
 
 
-class Call(NamedTuple):
+class Application(NamedTuple):
     node: Node
     inputs: Sequence[Known]
     symbol: Callable[[Value, int], Size]
@@ -46,7 +46,7 @@ class Call(NamedTuple):
         return min(int(self.attribute(name)), 100_000)
 
 
-Transfer = Callable[[Call], Known | list[Known]]
+Transfer = Callable[[Application], Known | list[Known]]
 
 
 class Table(dict[str, Transfer]):
@@ -117,7 +117,7 @@ def insert(shape: Sequence[Any], axis: int, size: Any) -> Sizes:
     return (*shape[:axis], size, *shape[axis:])
 
 
-def both(first: Sizes | None, second: Sizes | None) -> Sizes | None:
+def merged(first: Sizes | None, second: Sizes | None) -> Sizes | None:
     """Two descriptions of one shape. Numbers say the most. If they clash, the first stands."""
     if first is None or second is None or first == second:
         return second if first is None else first
@@ -132,19 +132,19 @@ def clash(first: Sizes, second: Sizes) -> bool:
     return len(first) != len(second) or any(type(a) is type(b) is int and a != b for a, b in pairs)
 
 
-def common(first: Any, second: Any) -> Any:
+def agreed(first: Any, second: Any) -> Any:
     """What two sequences of sizes or values agree on."""
     if first is None or second is None or len(first) != len(second):
         return None
     return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
 
 
-def either(first: Known, second: Known) -> Known:
+def one_of(first: Known, second: Known) -> Known:
     """What holds of a tensor that is one or the other."""
     written = [each.element for each in (first, second) if each.element != "unwritten"]
-    element: Any = common(written[0], written[-1]) if written else "unwritten"
-    shape = common(first.shape, second.shape)
-    values = None if shape is None else common(first.values, second.values)
+    element: Any = agreed(written[0], written[-1]) if written else "unwritten"
+    shape = agreed(first.shape, second.shape)
+    values = None if shape is None else agreed(first.values, second.values)
     return Known(shape, values, element=element)
 
 
@@ -177,23 +177,23 @@ def _broadcast_size(a: Any, b: Any) -> Any:
 # Kinds of ops
 
 
-def same(call: Call) -> Known:
+def same(call: Application) -> Known:
     """The first operand itself, though perhaps in another frame or on another branch."""
     return call.inputs[0]._replace(effect=None)
 
 
-def same_shape(call: Call) -> Known:
+def same_shape(call: Application) -> Known:
     return Known(call.inputs[0].shape)
 
 
-def broadcasting(call: Call) -> Known:
+def broadcasting(call: Application) -> Known:
     return Known(reduce(broadcast, [each.shape for each in call.inputs]))
 
 
 def elementwise(function: str) -> Transfer:
     effect = Elementwise(function)
 
-    def transfer(call: Call) -> Known:
+    def transfer(call: Application) -> Known:
         operands = call.inputs[:1] if function == "cast" else call.inputs
         return Known(reduce(broadcast, [each.shape for each in operands]), None, effect)
 
@@ -243,10 +243,10 @@ def tiled(source: Known, times: Sequence[Any]) -> Known:
 
 
 def concatenated(parts: Sequence[Known], axis: int) -> Known:
-    others = reduce(both, (part.shape and put(part.shape, axis, None) for part in parts))
+    others = reduce(merged, (part.shape and put(part.shape, axis, None) for part in parts))
     lengths: list[Any] = [part.shape[axis] if part.shape else None for part in parts]
     shape = put(shape_of(Known(others)), axis, _total(lengths))
-    return Known(shape, None, Joined(axis % len(shape), len(parts)) if parts[1:] else RESHAPED)
+    return Known(shape, None, Joined(axis % len(shape), len(parts)) if len(parts) > 1 else RESHAPED)
 
 
 def _total(lengths: Sequence[Any]) -> Any:
@@ -273,29 +273,29 @@ def indexed(source: Known, axis: int, index: int) -> Known:
     return Known(put(shape, axis), None, Sliced(spans))
 
 
-class Span(NamedTuple):
+class AxisSlice(NamedTuple):
     """A part of one axis. Without `ends`, it is not known to be one block, in order."""
 
     length: Any
     ends: tuple[Size, Size] | None = None
 
 
-def span(size: Size, start: Any, stop: Any, step: Any = 1) -> Span:
+def span(size: Size, start: Any, stop: Any, step: Any = 1) -> AxisSlice:
     """As Python slices. None is an unknown bound."""
     if None in (start, stop, step):
-        return Span(None)
+        return AxisSlice(None)
     if step != 1:
         is_static = all(type(each) is int for each in (start, stop, step))
         if isinstance(size, int) and is_static and (step > 0 or start >= -size):
-            return Span(len(range(size)[start:stop:step]))
-        return Span(None)
+            return AxisSlice(len(range(size)[start:stop:step]))
+        return AxisSlice(None)
     first, last = position(size, start), position(size, stop)
     if first is None or last is None:
-        return Span(None)
+        return AxisSlice(None)
     if last == size and type(start) is int and start < 0:
-        return Span(minimum(-start, size), (first, last))
+        return AxisSlice(minimum(-start, size), (first, last))
     length = maximum(last - (start if is_at_most(0, start) else first), 0)
-    return Span(length, (first, last))
+    return AxisSlice(length, (first, last))
 
 
 def position(size: Size, bound: Size) -> Size | None:
@@ -307,15 +307,15 @@ def position(size: Size, bound: Size) -> Size | None:
     return maximum(size + bound, 0) if is_at_most(bound, -1) else None
 
 
-def sliced(spans: Sequence[Span], shape: Sizes | None = None, operand: int = 0) -> Known:
+def sliced(spans: Sequence[AxisSlice], shape: Sizes | None = None, operand: int = 0) -> Known:
     """`shape` is the result's, if axes of length 1 are dropped or added."""
     ends = tuple(each.ends for each in spans if each.ends)
     effect = Sliced(ends, operand) if len(ends) == len(spans) else None
     return Known(tuple(each.length for each in spans) if shape is None else shape, None, effect)
 
 
-def whole(shape: Sizes) -> list[Span]:
-    return [Span(size, (0, size)) for size in shape]
+def whole(shape: Sizes) -> list[AxisSlice]:
+    return [AxisSlice(size, (0, size)) for size in shape]
 
 
 def split(source: Known, axis: int, lengths: Iterable[Any], operand: int = 0) -> list[Known]:
@@ -323,7 +323,7 @@ def split(source: Known, axis: int, lengths: Iterable[Any], operand: int = 0) ->
     start: Any = 0
     for length in lengths:
         stop = None if start is None or length is None else start + length
-        part = Span(length, None if stop is None else (start, stop))
+        part = AxisSlice(length, None if stop is None else (start, stop))
         parts.append(sliced(put(whole(shape), axis, part), operand=operand))
         start = stop
     return parts
@@ -346,7 +346,13 @@ def multiplied_out(source: Known, result: Known) -> Known:
     return result._replace(values=(product(values),))
 
 
-def counted(start: Any, limit: Any, step: Any) -> Known:
+def copied(call: Application) -> Known:
+    return call.inputs[0]._replace(effect=RESHAPED)
+
+
+def counted(call: Application) -> Known:
+    """A range, from its start, its limit and its step."""
+    start, limit, step = ((each.values or (None,))[0] for each in call.inputs)
     if all(type(each) is int for each in (start, limit, step)):
         values = range(start, limit, step)
         return vector(values) if len(values) <= MOST_VALUES else Known((len(values),))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fusedsl.analysis.inference import contents
-from fusedsl.analysis.inference.transfer import Call, Transfer, both, clash, either
+from fusedsl.analysis.inference.transfer import Application, Transfer, clash, merged, one_of
 from fusedsl.ir.graph import Node, Value
 from fusedsl.ir.knowledge import NOTHING, Known, Sizes
 from fusedsl.ir.order import postorder
@@ -79,7 +79,7 @@ class Walk:
             for node in order:
                 found = self._infer(node)
                 if node in headers:
-                    found[0] = self._complete(node.result, either(results[node][0], found[0]))
+                    found[0] = self._complete(node.result, one_of(results[node][0], found[0]))
                     settled &= found[0] == results[node][0]
                 results[node] = found
 
@@ -102,7 +102,7 @@ class Walk:
         ):
             self._gaps.add(node)
         try:
-            found = transfer(Call(node, operands, self._symbol))
+            found = transfer(Application(node, operands, self._symbol))
             if isinstance(found, Known):
                 return [self._complete(node.result, found, operands)]
             return [
@@ -127,7 +127,7 @@ class Walk:
                 if operand.shape is shape:  # which is complete already
                     return known
         if self._prefers_notes:
-            shape = both(shape, self._note(value))
+            shape = merged(shape, self._note(value))
         elif shape is None or None in shape:
             shape = _filled_in(shape, self._note(value))
         if shape is None:

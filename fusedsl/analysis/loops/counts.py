@@ -42,7 +42,7 @@ def is_at_least(bound: Value, count: Value) -> bool:
 
 
 def operands_of(value: Value, function: str) -> list[Value]:
-    """None unless `value` is that elementwise function of them."""
+    """The operands of `value` if it is that elementwise function of them, and otherwise none."""
     source = value.source
     is_that = source.node.is_pure and source.effect == Elementwise(function)
     return source.node.operands if is_that else []

@@ -6,7 +6,7 @@ from functools import cached_property
 from fusedsl.analysis.flow import Flow
 from fusedsl.analysis.loops import wiring
 from fusedsl.analysis.loops.steps import count_steps
-from fusedsl.analysis.loops.view import Loop, Viewer, empty_view
+from fusedsl.analysis.loops.view import LoopView, Viewer, empty_view
 from fusedsl.ir.graph import Body, Node, Value
 from fusedsl.ir.schema import Role
 
@@ -19,7 +19,7 @@ class Loops:
         }
 
     @cached_property
-    def around(self) -> Mapping[Node, Loop]:
+    def around(self) -> Mapping[Node, LoopView]:
         """For each node of a view, its loop."""
         return {node: loop for loop in self.all for node in loop.inner}
 
@@ -32,7 +32,7 @@ def may_head_loop(node: Node) -> bool:
     return node.op in node.body.dialect.loop_ops or node.schema.role is Role.LOOP_CONDITION
 
 
-def _view(head: Node, flow: Flow | None) -> Loop:
+def _view(head: Node, flow: Flow | None) -> LoopView:
     """A loop with a defect is still seen as far as it can be, so that a match can tell of it."""
     loop, forms = empty_view(head), head.body.dialect.loops
     assert forms is not None

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from fusedsl.analysis.loops import counts
-from fusedsl.analysis.loops.view import Loop, not_a_counter
+from fusedsl.analysis.loops.view import LoopView, not_a_counter
 from fusedsl.analysis.loops.wiring import Defect
 from fusedsl.ir.graph import Value
 from fusedsl.ir.order import postorder
 
 
-def count_steps(loop: Loop) -> None:
+def count_steps(loop: LoopView) -> None:
     """Set the loop's `measures` and `limit`. Raises a Defect unless it counts up to a bound."""
     bounds = list(dict.fromkeys(_bounds(loop)))
     lengths = (b for b in bounds for row in loop.rows if counts.is_length_of(b, row.operands[1]))
@@ -48,7 +48,7 @@ def _least(bounds: list[Value]) -> Value:
     return next(lowest, bounds[0])
 
 
-def _bounds(loop: Loop) -> Iterator[Value]:
+def _bounds(loop: LoopView) -> Iterator[Value]:
     """The loop runs while its index is below all of these."""
     assert loop.condition is not None
     for test in _leaves(loop.condition, "logical_and"):

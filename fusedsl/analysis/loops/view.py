@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fusedsl.analysis.loops.counts import count_in
-from fusedsl.analysis.loops.wiring import Defect, Variable, Wiring
+from fusedsl.analysis.loops.wiring import Defect, LoopVariable, Wiring
 from fusedsl.analysis.virtual import VirtualNode
 from fusedsl.ir import loops
 from fusedsl.ir.facts import Facts
@@ -18,7 +18,7 @@ from fusedsl.ir.schema import FLOW_ROLES, OpSchema, Role
 
 
 @dataclass(eq=False, slots=True)
-class Loop:
+class LoopView:
     head: Node
     """The real node that stands for it: the op itself, or the condition of a frame."""
     index: BuiltNode
@@ -46,16 +46,16 @@ class Loop:
     defect: Defect | None = None
 
 
-def empty_view(head: Node) -> Loop:
+def empty_view(head: Node) -> LoopView:
     index = BuiltNode(head.body, head.name, loops.INDEX)
     index.state_results([Facts("int32", ())])
-    return Loop(head, index, [head], inner={index: None}, varying={index})
+    return LoopView(head, index, [head], inner={index: None}, varying={index})
 
 
 class Viewer:
     """Fills in the view of one loop."""
 
-    def __init__(self, loop: Loop, wiring: Wiring, forms: LoopForms) -> None:
+    def __init__(self, loop: LoopView, wiring: Wiring, forms: LoopForms) -> None:
         self._loop, self._wiring, self._forms = loop, wiring, forms
         self._seen: dict[Value, Value] = dict(wiring.entered)
         """What the view has in place of each value in the loop."""
@@ -102,14 +102,14 @@ class Viewer:
             raise Defect(value.node, f"{value.label} is read where the loop has no such value")
         return self._seen[value]
 
-    def _current(self, variable: Variable) -> Value:
+    def _current(self, variable: LoopVariable) -> Value:
         if self._wiring.currents.get(variable.next.source) is variable:
             return variable.first
         if self._counts_steps(variable):
             return self._loop.index.result
         return self._add(loops.STATE, variable.name, self._loop.index.result, variable.first).result
 
-    def _counts_steps(self, variable: Variable) -> bool:
+    def _counts_steps(self, variable: LoopVariable) -> bool:
         step = variable.next.source.node
         if step.op not in step.body.dialect.operators["+"] or variable.first.dtype != "int32":
             return False
@@ -152,7 +152,7 @@ class Viewer:
         self._copies[node] = copy
         loop.inner[copy] = None
 
-    def _results(self, variable: Variable, state: Node) -> None:
+    def _results(self, variable: LoopVariable, state: Node) -> None:
         loop, following = self._loop, state.operands[-1].node.operands[0]
         filling = self._forms.filling(variable.first, state.result, following, variable.finals)
         if filling is None:

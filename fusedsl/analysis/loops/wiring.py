@@ -17,7 +17,7 @@ class Defect(Exception):
 
 
 @dataclass(eq=False, slots=True)
-class Variable:
+class LoopVariable:
     name: str
     first: Value
     next: Value
@@ -27,8 +27,8 @@ class Variable:
 @dataclass(slots=True)
 class Wiring:
     condition: Value
-    variables: list[Variable] = field(default_factory=list)
-    currents: dict[Value, Variable] = field(default_factory=dict)
+    variables: list[LoopVariable] = field(default_factory=list)
+    currents: dict[Value, LoopVariable] = field(default_factory=dict)
     """The values by which the condition and the steps read each variable."""
     entered: dict[Value, Value] = field(default_factory=dict)
     """The values by which they read something from outside."""
@@ -52,7 +52,7 @@ def of_functions(loop: Node) -> Wiring:
     wiring = Wiring(test.results[0], nodes=[loop])
     for port, first in enumerate(loop.operands):
         parameter = step.parameters[port]
-        variable = Variable(parameter.node.name, first, step.results[port], [loop.output(port)])
+        variable = LoopVariable(parameter.node.name, first, step.results[port], [loop.output(port)])
         wiring.variables.append(variable)
         wiring.currents.update({each.parameters[port]: variable for each in functions})
     wiring.work = [node for each in functions for node in each.sorted_nodes() if not node.implicit]
@@ -118,7 +118,7 @@ def _merge(merge: Node, wiring: Wiring) -> None:
     enter, back = by_role.get(Role.ENTER), by_role.get(Role.NEXT_ITERATION)
     if len(merge.operands) != 2 or not (enter and back and back.operands):
         raise Defect(merge, f"{merge.label} does not join a first value and a next one")
-    variable = Variable(merge.name, enter.operands[0], back.operands[0])
+    variable = LoopVariable(merge.name, enter.operands[0], back.operands[0])
     wiring.variables.append(variable)
     wiring.currents[merge.result] = variable
 

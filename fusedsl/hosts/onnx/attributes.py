@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from fusedsl.hosts.messages import as_bytes, as_text
 from fusedsl.hosts.onnx.external import read_data
 from fusedsl.hosts.onnx.protos import AttributeProto, TensorProto, new_attribute
 from fusedsl.ir import numbers
@@ -15,8 +16,10 @@ from fusedsl.ir.knowledge import Sizes
 DTYPE_ATTRIBUTES = {"to", "dtype", "stash_type", "output_dtype", "output_datatype"}
 """Integers in the file, which rules write as dtypes."""
 
-_RENAMED = {"float": "float32", "double": "float64"}
-DTYPE_NAMES = {n: _RENAMED.get(k.lower(), k.lower()) for k, n in TensorProto.DataType.items() if n}
+RENAMED_DTYPES = {"float": "float32", "double": "float64"}
+DTYPE_NAMES = {
+    n: RENAMED_DTYPES.get(k.lower(), k.lower()) for k, n in TensorProto.DataType.items() if n
+}
 DTYPE_NUMBERS = {name: number for number, name in DTYPE_NAMES.items()}
 _MOST_EXTERNAL = 1 << 24
 """Elements. A few bytes can claim any shape, so larger tensors in other files are never read."""
@@ -32,10 +35,6 @@ _OWN_FIELDS = {
 _CONSTANT_FORMS = {"float": "float32", "int": "int64", "string": "string"}
 
 
-def _text(data: bytes) -> str:
-    return data.decode("utf-8", "surrogateescape")
-
-
 def read_attribute(attribute: Any, *, is_standard: bool) -> Any:
     """What rules cannot write becomes bytes, which still compare."""
     kind = AttributeProto.UNDEFINED if attribute.ref_attr_name else attribute.type
@@ -49,9 +48,9 @@ def read_attribute(attribute: Any, *, is_standard: bool) -> Any:
     if kind == AttributeProto.FLOATS:
         return tuple(attribute.floats)
     if kind == AttributeProto.STRING:
-        return _text(attribute.s)
+        return as_text(attribute.s)
     if kind == AttributeProto.STRINGS:
-        return tuple(map(_text, attribute.strings))
+        return tuple(map(as_text, attribute.strings))
     return attribute.SerializeToString(deterministic=True)
 
 
@@ -97,7 +96,7 @@ def make_tensor(values: Sequence[Any], facts: Facts) -> Any:
         data_type=DTYPE_NUMBERS[dtype], dims=[size or 0 for size in facts.shape or ()]
     )
     if dtype == "string":
-        tensor.string_data.extend(text.encode("utf-8", "surrogateescape") for text in values)
+        tensor.string_data.extend(map(as_bytes, values))
     else:
         tensor.raw_data = numbers.pack(values, dtype)
     return tensor
@@ -136,7 +135,7 @@ def read_tensor(tensor: Any, folder: Path | None) -> Sequence[Any] | None:
 def _listed(tensor: Any, dtype: str) -> Sequence[Any] | None:
     """The elements of a tensor that has no `raw_data`."""
     if dtype == "string":
-        return tuple(map(_text, tensor.string_data))
+        return tuple(map(as_text, tensor.string_data))
     if dtype in _OWN_FIELDS:
         return tuple(getattr(tensor, _OWN_FIELDS[dtype]))
     if dtype not in _PACKED:

@@ -15,7 +15,7 @@ from fusedsl.hosts.onnx.structure import STANDARD_DOMAINS, subgraphs
 from fusedsl.hosts.weights import Weights
 from fusedsl.ir.dialect import Dialect, Schemas
 from fusedsl.ir.facts import UNKNOWN, Facts
-from fusedsl.ir.graph import Barrier, Body, Edit, Node, Value
+from fusedsl.ir.graph import Barrier, Body, BodyEdit, Node, Value
 from fusedsl.ir.names import fresh_name
 from fusedsl.ir.schema import OpSchema
 
@@ -227,5 +227,5 @@ class OnnxGraph:
         tensor = self._tensors.get(value.node) or convert.tensor_of(value.node)
         return UNKNOWN if tensor is None else convert.tensor_facts(tensor)
 
-    def record(self, edits: Sequence[Edit]) -> None:
+    def record(self, edits: Sequence[BodyEdit]) -> None:
         self.is_changed = True

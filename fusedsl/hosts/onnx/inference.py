@@ -6,6 +6,7 @@ from typing import Any
 
 from fusedsl.analysis.inference.engine import TableInference
 from fusedsl.analysis.inference.transfer import Transfer, same_shape
+from fusedsl.hosts.installed import is_installed
 from fusedsl.hosts.onnx import library, structure
 from fusedsl.hosts.onnx.attributes import named_shape, value_facts
 from fusedsl.hosts.onnx.dtypes import implied_dtypes
@@ -44,7 +45,7 @@ class OpsetInference(TableInference):
         return fill_value(value.node)[1] if value.node.op == "ConstantOfShape" else None
 
     def advice(self, value: Value) -> str:
-        if library.has_onnx():
+        if is_installed("onnx"):
             return ""
         return "ONNX may be able to tell: install the `onnx` extra of fusedsl"
 
@@ -107,7 +108,7 @@ class OnnxInference(OpsetInference):
 
     def states_more(self, value: Value, equal: Value) -> bool:
         """Some ops infer wrong shapes from unknown ones, and a runtime then refuses the model."""
-        if not library.has_onnx():
+        if not is_installed("onnx"):
             return True
         ours, theirs = (
             _facts_of(self._info(self._plain_infos, each.original)).shape or ()
@@ -150,7 +151,7 @@ class OnnxInference(OpsetInference):
         }
 
     def _infer(self, *, with_notes: bool, follows_values: bool = True) -> Infos:
-        if not library.has_onnx():
+        if not is_installed("onnx"):
             return {body: {} for body in self._protos}  # no note is trusted unchecked
         light = self._weights.whole(structure.without_weights(self._model))
         has_subgraphs = any(body.owner for body in self._protos)

@@ -7,25 +7,17 @@ import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 from fusedsl.errors import FileError, FuseError
+from fusedsl.hosts.installed import is_installed
 from fusedsl.hosts.onnx.protos import ModelProto, TypeProto
 from fusedsl.hosts.pools import as_class
 
 
-def has_onnx() -> bool:
-    try:
-        spec = find_spec("onnx")
-        return spec is not None and spec.origin is not None  # a folder of models has none
-    except (ImportError, ValueError):
-        return False
-
-
 def import_onnx(purpose: str) -> Any:
     with suppress(ImportError):
-        if has_onnx():
+        if is_installed("onnx"):
             return import_module("onnx")
     raise FuseError(f"{purpose} needs ONNX: pip install onnx")
 

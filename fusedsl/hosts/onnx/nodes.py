@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Callable
 from typing import Any
 
-from fusedsl.errors import FuseError
 from fusedsl.hosts.onnx.attributes import make_attribute, make_tensor, tensor_of
 from fusedsl.hosts.onnx.protos import FunctionProto, NodeProto, new_attribute, new_node
 from fusedsl.hosts.onnx.structure import STANDARD_DOMAINS, raise_ir_version
 from fusedsl.hosts.weights import Weights
+from fusedsl.hosts.wiring import shadowed_by_function
 from fusedsl.ir.graph import Body, BuiltNode, Node, Value
 
 OURS = "The body of a fused op, made by fusedsl."
@@ -72,10 +72,7 @@ class Functions:
         """Add the function that `caller`, the proto of `node`, is to call, if there is one."""
         if node.implementation is None:
             if (node.schema.domain, node.schema.name, "") in self._given:
-                cause = (
-                    f"the model has a function {node.op}, which a bare node of that op would call"
-                )
-                raise FuseError(f"{cause}; use --runnable, or give the op another name")
+                raise shadowed_by_function(node.op)
             return
         model, whole = self._model, self._weights.whole
         function = whole(self._define(node, node.implementation))

@@ -7,7 +7,7 @@ its op's revisions, and is then checked against the target's schema. It is right
 from typing import Any
 
 from fusedsl.errors import FuseError
-from fusedsl.hosts.model import keep_in_order
+from fusedsl.hosts.messages import keep_in_order
 from fusedsl.hosts.onnx import kernels, library, structure
 from fusedsl.hosts.onnx.dialect import schema_in
 from fusedsl.hosts.onnx.graph import OnnxGraph

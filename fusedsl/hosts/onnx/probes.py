@@ -4,10 +4,10 @@ from collections.abc import Collection
 from random import Random
 from typing import Any
 
-from fusedsl.hosts.model import Site
 from fusedsl.hosts.onnx.attributes import DTYPE_NUMBERS, make_tensor
 from fusedsl.hosts.onnx.program import OnnxProgram
 from fusedsl.hosts.onnx.protos import new_info, new_node
+from fusedsl.hosts.running import Site
 from fusedsl.ir.facts import Facts
 from fusedsl.ir.graph import Body, Value
 from fusedsl.ir.names import fresh_name
@@ -89,8 +89,10 @@ class Probes:
 
 def _upstream_first(body: Body, sites: Collection[Site]) -> list[Value]:
     """The values at these sites, in `body` and its subgraphs."""
+    if not sites:
+        return []
     values = []
-    for node in body.sorted_nodes() if sites else ():
+    for node in body.sorted_nodes():
         for inner in node.bodies:
             values += _upstream_first(inner, sites)
         values += [value for value in node.results if (body.label, value.name) in sites]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fusedsl.errors import FuseError
-from fusedsl.hosts.model import copy_except
+from fusedsl.hosts.messages import as_bytes, copy_except
 from fusedsl.hosts.pools import Messages, as_class
 
 message = Messages(Path(__file__).with_name("descriptors.binpb"), "onnx")
@@ -27,13 +27,9 @@ def new_attribute(name: str, value: Any, kind: str = "") -> Any:
         kind = "FLOATS" if float in map(type, value) else "INTS"
     kind = kind or _KINDS[type(value)]
     if kind.startswith("STRING"):
-        value = _encoded(value) if kind == "STRING" else [*map(_encoded, value)]
+        value = as_bytes(value) if kind == "STRING" else [*map(as_bytes, value)]
     fields = {_FIELDS.get(kind, kind.lower()): value}
     return AttributeProto(name=name, type=getattr(AttributeProto, kind), **fields)
-
-
-def _encoded(text: str) -> bytes:
-    return text.encode("utf-8", "surrogateescape")
 
 
 def new_node(op: str, inputs: Iterable[str], outputs: Iterable[str], **attributes: Any) -> Any:
@@ -48,8 +44,10 @@ def tensor_type(dtype: int, sizes: Sequence[int | str | None] | None) -> Any:
     if sizes is not None:
         result.tensor_type.shape.SetInParent()
     for size in sizes or ():
-        key = "dim_param" if isinstance(size, str) else "dim_value"
-        result.tensor_type.shape.dim.add(**{key: size})
+        if isinstance(size, str):
+            result.tensor_type.shape.dim.add(dim_param=size)
+        else:
+            result.tensor_type.shape.dim.add(dim_value=size)
     return result
 
 

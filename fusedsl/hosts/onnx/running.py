@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from fusedsl.errors import FuseError
-from fusedsl.hosts.model import Entry, Feeds, NoKernel, Observed, RunFailed, Runner, Site
 from fusedsl.hosts.onnx.attributes import value_facts
 from fusedsl.hosts.onnx.model import OnnxModel
 from fusedsl.hosts.onnx.probes import Probes
 from fusedsl.hosts.onnx.protos import new_attribute
 from fusedsl.hosts.onnx.structure import bodies, opset_of
+from fusedsl.hosts.running import Entry, Feeds, NoKernel, Observed, RunFailed, Runner, Site
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _DROPOUT_SEED_SINCE = 12

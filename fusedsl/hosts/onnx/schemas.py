@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from fusedsl.hosts.onnx.attributes import DTYPE_ATTRIBUTES, read_attribute
+from fusedsl.hosts.onnx.attributes import DTYPE_ATTRIBUTES, RENAMED_DTYPES, read_attribute
 from fusedsl.hosts.onnx.library import import_onnx
 from fusedsl.ir.schema import Attribute, OpSchema, Port, Role
 
@@ -14,7 +14,6 @@ _ROLES = {
     "Shape": Role.SHAPE,
     "Size": Role.SHAPE,
 }
-_RENAMED = {"float": "float32", "double": "float64"}
 
 
 def later_revision(op: str, opset: int, after: int) -> OpSchema | None:
@@ -54,8 +53,8 @@ def schema_of(op: Any) -> OpSchema:
         dtypes = allowed.get(variable) or (_dtype(variable),)
         return Port(
             parameter.name,
-            dtype="" if dtypes[1:] else dtypes[0],
-            type_variable=variable if dtypes[1:] else "",
+            dtype="" if len(dtypes) > 1 else dtypes[0],
+            type_variable=variable if len(dtypes) > 1 else "",
             many=option == "Variadic",
             mixed=option == "Variadic" and not parameter.is_homogeneous,
             optional=option == "Optional" or (option == "Variadic" and not parameter.min_arity),
@@ -80,4 +79,4 @@ def schema_of(op: Any) -> OpSchema:
 
 def _dtype(written: str) -> str:
     name = written[7:-1] if written.startswith("tensor(") else written.replace(" ", "")
-    return _RENAMED.get(name, name)
+    return RENAMED_DTYPES.get(name, name)

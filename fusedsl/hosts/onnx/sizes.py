@@ -11,7 +11,7 @@ from fusedsl.analysis.inference import transfer
 from fusedsl.analysis.inference.transfer import (
     RESHAPED,
     SCALAR,
-    Call,
+    Application,
     Table,
     broadcast,
     elements,
@@ -22,6 +22,7 @@ from fusedsl.analysis.inference.transfer import (
     shape_of,
     vector,
 )
+from fusedsl.hosts.installed import is_installed
 from fusedsl.hosts.onnx import attributes, library
 from fusedsl.hosts.onnx.protos import AttributeProto, NodeProto, TypeProto, tensor_type
 from fusedsl.ir.facts import Facts
@@ -45,6 +46,8 @@ TABLE.of(
     "Clip CumSum Erf HardSigmoid IsInf IsNaN LeakyRelu LogSoftmax Relu Round Sigmoid Sign"
     " Softmax Softplus Trilu"
 )(transfer.same_shape)
+TABLE.of("Identity")(transfer.copied)
+TABLE.of("Range")(transfer.counted)
 TABLE.add_elementwise(
     {
         "cast": "Cast CastLike",
@@ -78,25 +81,20 @@ TABLE.add_elementwise(
 
 
 @TABLE.of("Sum Min Max")
-def _variadic(call: Call) -> Known:
+def _variadic(call: Application) -> Known:
     function = {"Sum": "add", "Min": "minimum", "Max": "maximum"}[call.node.op]
-    effect = Elementwise(function) if call.inputs[1:] else RESHAPED
+    effect = Elementwise(function) if len(call.inputs) > 1 else RESHAPED
     return transfer.broadcasting(call)._replace(effect=effect)
 
 
 @TABLE.of("Mod")
-def _mod(call: Call) -> Known:
+def _mod(call: Application) -> Known:
     effect = None if call.attribute("fmod") else Elementwise("remainder")
     return transfer.broadcasting(call)._replace(effect=effect)
 
 
-@TABLE.of("Identity")
-def _copy(call: Call) -> Known:
-    return call.inputs[0]._replace(effect=RESHAPED)
-
-
 @TABLE.of("Dropout")
-def _dropout(call: Call) -> list[Known]:
+def _dropout(call: Application) -> list[Known]:
     """Before opset 12, it is for the runtime to say whether it is training."""
     is_off = not call.has_operand(2) or call.inputs[2].values == (False,)
     is_off &= call.node.schema.since >= 7 or bool(call.attribute("is_test"))
@@ -118,18 +116,13 @@ def fill_value(node: Node) -> tuple[Any, str | None]:
 
 
 @TABLE.of("ConstantOfShape")
-def _constant_of_shape(call: Call) -> Known:
+def _constant_of_shape(call: Application) -> Known:
     element, _ = fill_value(call.node)
     return Known(elements(call.inputs[0]), None, None if element is None else Filled(element))
 
 
-@TABLE.of("Range")
-def _range(call: Call) -> Known:
-    return transfer.counted(*((each.values or (None,))[0] for each in call.inputs))
-
-
 @TABLE.of("Shape")
-def _shape(call: Call) -> Known:
+def _shape(call: Application) -> Known:
     shape = call.inputs[0].shape
     if shape is None:
         return Known((None,))
@@ -137,7 +130,7 @@ def _shape(call: Call) -> Known:
 
 
 @TABLE.of("Size")
-def _size(call: Call) -> Known:
+def _size(call: Application) -> Known:
     shape = call.inputs[0].shape
     return SCALAR if shape is None else scalar(product(shape))
 
@@ -145,14 +138,14 @@ def _size(call: Call) -> Known:
 # Moving elements about
 
 
-def _setting(call: Call, name: str, index: int) -> Sequence[Any] | None:
+def _setting(call: Application, name: str, index: int) -> Sequence[Any] | None:
     """A list that older opsets hold in an attribute, and newer ones in an operand."""
     listed: Sequence[Any] | None = call.attribute(name)
     return elements(call.inputs[index]) if call.has_operand(index) else listed
 
 
 @TABLE.of("Reshape")
-def _reshape(call: Call) -> Known:
+def _reshape(call: Application) -> Known:
     source = call.inputs[0]
     if call.has_operand(1) and None in (static_part(call.inputs[1].shape) or (None,)):
         return Known(effect=RESHAPED)
@@ -165,14 +158,14 @@ def _reshape(call: Call) -> Known:
 
 
 @TABLE.of("Flatten")
-def _flatten(call: Call) -> Known:
+def _flatten(call: Application) -> Known:
     shape, axis = call.inputs[0].shape, call.attribute("axis")
     sizes = (None, None) if shape is None else (product(shape[:axis]), product(shape[axis:]))
     return Known(sizes, None, RESHAPED)
 
 
 @TABLE.of("Squeeze")
-def _squeeze(call: Call) -> Known:
+def _squeeze(call: Application) -> Known:
     axes = _setting(call, "axes", 1)
     if axes is not None and not axes:
         return Known(effect=RESHAPED)  # runtimes differ on what an empty list means
@@ -180,34 +173,34 @@ def _squeeze(call: Call) -> Known:
 
 
 @TABLE.of("Unsqueeze")
-def _unsqueeze(call: Call) -> Known:
+def _unsqueeze(call: Application) -> Known:
     return transfer.unsqueezed(call.inputs[0], _setting(call, "axes", 1) or ())
 
 
 @TABLE.of("Transpose")
-def _transpose(call: Call) -> Known:
+def _transpose(call: Application) -> Known:
     source = call.inputs[0]
     return transfer.transposed(source, call.attribute("perm") or range(len(shape_of(source)))[::-1])
 
 
 @TABLE.of("Expand")
-def _expand(call: Call) -> Known:
+def _expand(call: Application) -> Known:
     return Known(broadcast(call.inputs[0].shape, elements(call.inputs[1])), None, Repeated())
 
 
 @TABLE.of("Tile")
-def _tile(call: Call) -> Known:
+def _tile(call: Application) -> Known:
     source, times = call.inputs
     return transfer.tiled(source, elements(times))
 
 
 @TABLE.of("Concat")
-def _concat(call: Call) -> Known:
+def _concat(call: Application) -> Known:
     return transfer.concatenated(call.inputs, call.attribute("axis"))
 
 
 @TABLE.of("Split")
-def _split(call: Call) -> list[Known]:
+def _split(call: Application) -> list[Known]:
     source, axis, count = call.inputs[0], call.attribute("axis"), call.node.result_count
     lengths = _setting(call, "split", 1)
     if not lengths:
@@ -220,7 +213,7 @@ def _split(call: Call) -> list[Known]:
 
 
 @TABLE.of("Slice")
-def _slice(call: Call) -> Known:
+def _slice(call: Application) -> Known:
     shape = shape_of(call.inputs[0])
     starts, stops = _setting(call, "starts", 1) or (), _setting(call, "ends", 2) or ()
     axes = _setting(call, "axes", 3) or range(len(starts))
@@ -236,18 +229,18 @@ def _slice(call: Call) -> Known:
 
 
 @TABLE.of("Gather")
-def _gather(call: Call) -> Known:
+def _gather(call: Application) -> Known:
     return transfer.gathered(call.inputs[0], call.inputs[1], call.attribute("axis"))
 
 
 @TABLE.of("GatherND")
-def _gather_nd(call: Call) -> Known:
+def _gather_nd(call: Application) -> Known:
     source, (*outer, depth) = map(shape_of, call.inputs)
     return Known((*outer, *source[(call.attribute("batch_dims") or 0) + depth :]))
 
 
 @TABLE.of("Pad")
-def _pad(call: Call) -> Known:
+def _pad(call: Application) -> Known:
     shape, amounts = shape_of(call.inputs[0]), _setting(call, "pads", 1) or ()
     axes = integers(call.inputs[3]) if call.has_operand(3) else range(len(shape))
     for axis, *extra in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):
@@ -262,7 +255,7 @@ def _pad(call: Call) -> Known:
     "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd"
     " ReduceSum ReduceSumSquare"
 )
-def _reduce(call: Call) -> Known:
+def _reduce(call: Application) -> Known:
     source, axes = call.inputs[0], _setting(call, "axes", 1)
     if not axes and not call.attribute("noop_with_empty_axes"):
         axes = range(len(shape_of(source)))
@@ -273,26 +266,26 @@ def _reduce(call: Call) -> Known:
 
 
 @TABLE.of("MatMul")
-def _matmul(call: Call) -> Known:
+def _matmul(call: Application) -> Known:
     a, b = map(shape_of, call.inputs)
-    shape = (*(broadcast(a[:-2], b[:-2]) or ()), *a[-2:-1], *(b[-1:] if b[1:] else ()))
+    shape = (*(broadcast(a[:-2], b[:-2]) or ()), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
     return Known(shape, None, Multiplied())
 
 
 @TABLE.of("Gemm")
-def _gemm(call: Call) -> Known:
+def _gemm(call: Application) -> Known:
     a, b = map(shape_of, call.inputs[:2])
     return Known((a[1 if call.attribute("transA") else 0], b[0 if call.attribute("transB") else 1]))
 
 
 @TABLE.of("GlobalAveragePool GlobalMaxPool")
-def _global_pool(call: Call) -> Known:
+def _global_pool(call: Application) -> Known:
     shape = shape_of(call.inputs[0])
     return Known(shape[:2] + (1,) * len(shape[2:]))
 
 
 @TABLE.of("AveragePool Conv MaxPool")
-def _window(call: Call) -> list[Known]:
+def _window(call: Application) -> list[Known]:
     """Runtimes differ on a window that does not fit, so a length follows only from a number."""
     if call.attribute("ceil_mode") or call.attribute("auto_pad") != "NOTSET":
         return by_the_standard(call)
@@ -305,19 +298,19 @@ def _window(call: Call) -> list[Known]:
     strides, dilations = call.attribute("strides") or ones, call.attribute("dilations") or ones
     lengths = []
     for axis, (size, width) in enumerate(zip(space, window, strict=True)):
-        spare = size + sum(pads[axis :: len(space)]) - (width - 1) * dilations[axis] - 1
-        lengths.append(spare // strides[axis] + 1 if type(spare) is int and spare >= 0 else None)
+        slack = size + sum(pads[axis :: len(space)]) - (width - 1) * dilations[axis] - 1
+        lengths.append(slack // strides[axis] + 1 if type(slack) is int and slack >= 0 else None)
     return [Known((batch, channels, *lengths))] * call.node.result_count
 
 
 @TABLE.of("TopK")
-def _top_k(call: Call) -> list[Known]:
+def _top_k(call: Application) -> list[Known]:
     (count,) = elements(call.inputs[1]) if call.has_operand(1) else (call.attribute("k"),)
     return [Known(put(shape_of(call.inputs[0]), call.attribute("axis"), count))] * 2
 
 
 @TABLE.of("Resize Upsample")
-def _resize(call: Call) -> Known:
+def _resize(call: Application) -> Known:
     """Runtimes round differently, so a length is only known where it is scaled by a whole number."""
     shape = shape_of(call.inputs[0])
     unknown = tuple(call.symbol(call.node.result, axis) for axis in range(len(shape)))
@@ -333,12 +326,12 @@ def _resize(call: Call) -> Known:
     return Known(tuple(size * int(k) if k and k % 1 == 0 else own for size, k, own in rows))
 
 
-def by_the_standard(call: Call) -> list[Known]:
+def by_the_standard(call: Application) -> list[Known]:
     """ONNX's inference for one node. It passes named sizes on, but computes only with numbers."""
     node = call.node
     if node.schema.keeps_shape and node.result_count == 1:
         return [transfer.same_shape(call)]
-    if not library.has_onnx():
+    if not is_installed("onnx"):
         return [NOTHING]
     names: dict[Polynomial, str] = {}
     types, constants = {}, {}

@@ -4,7 +4,7 @@ import math
 from collections.abc import Container, Iterator
 from typing import Any
 
-from fusedsl.hosts.model import keep_in_order
+from fusedsl.hosts.messages import keep_in_order
 from fusedsl.hosts.onnx.protos import AttributeProto, ModelProto, TensorProto, new_info
 
 STANDARD_DOMAINS = ("", "ai.onnx")

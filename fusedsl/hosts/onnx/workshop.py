@@ -16,8 +16,7 @@ _OPSETS = (24, 23, 21, 18, 17, 13, 11)
 """ONNX Runtime 1.32 runs them all. Each is the first or the last to have a common op in some form."""
 
 
-class OnnxWorkshop:
-    suffix = ".onnx"
+class OnnxModelMaker:
     words: Mapping[str, Sequence[str]] = {
         "approximate": ("none", "tanh"),
         "auto_pad": ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"),

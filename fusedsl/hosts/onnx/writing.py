@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fusedsl.hosts.model import keep_in_order
+from fusedsl.hosts.messages import keep_in_order
 from fusedsl.hosts.onnx.graph import OnnxGraph
 from fusedsl.hosts.onnx.inference import OnnxInference
 from fusedsl.hosts.onnx.nodes import Functions, import_domain, make_node, new_tensor

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
+from fusedsl.hosts.messages import as_bytes, as_text
 from fusedsl.hosts.tensorflow.protos import message
 from fusedsl.ir import numbers
 from fusedsl.ir.facts import Shape, element_count
+from fusedsl.ir.numbers import HALVES
 
 _REFERENCE = 100
 """What TensorFlow adds to a dtype's number for a reference to it."""
@@ -58,14 +60,6 @@ def write_shape(target: Any, shape: Shape | None) -> None:
         target.dim.add(size=-1 if size is None else size)
 
 
-def _text(data: bytes) -> str:
-    return data.decode("utf-8", "surrogateescape")
-
-
-def _bytes(text: str) -> bytes:
-    return text.encode("utf-8", "surrogateescape")
-
-
 def _sizes(shape: Any) -> tuple[int, ...] | None:
     return None if shape.unknown_rank else tuple([dim.size for dim in shape.dim])
 
@@ -78,12 +72,12 @@ _READERS: dict[str, Any] = {
     "i": int,
     "f": float,
     "b": bool,
-    "s": _text,
+    "s": as_text,
     "type": dtype_name,
     "shape": _sizes,
     "tensor": _opaque,
     "func": _opaque,
-    "placeholder": _bytes,
+    "placeholder": as_bytes,
 }
 
 
@@ -116,7 +110,7 @@ _WRITERS: dict[str, tuple[str, Any]] = {
     "int": ("i", int),
     "float": ("f", float),
     "bool": ("b", bool),
-    "string": ("s", _bytes),
+    "string": ("s", as_bytes),
     "dtype": ("type", dtype_number),
 }
 WRITABLE = frozenset(t + plural for t in (*_WRITERS, "shape") for plural in ("", "s"))
@@ -157,16 +151,16 @@ def read_tensor(tensor: Any, dtype: str, shape: Shape) -> Sequence[Any] | None:
     # TensorFlow repeats the last element to fill the shape; with none, all are zero.
     zero = {"string": b"", "bool": False, "float32": 0.0, "float64": 0.0}.get(dtype, 0)
     values += (values[-1] if values else zero,) * (count - len(values))
-    if dtype in ("float16", "bfloat16"):
+    if dtype in HALVES:
         return numbers.unpack(numbers.pack([bits & 0xFFFF for bits in values], "uint16"), dtype)
-    return tuple(map(_text, values)) if dtype == "string" else values
+    return tuple(map(as_text, values)) if dtype == "string" else values
 
 
 def write_tensor(target: Any, values: Sequence[Any], dtype: str, shape: Shape | None) -> None:
     target.dtype = dtype_number(dtype)
     write_shape(target.tensor_shape, shape)
-    if dtype in ("float16", "bfloat16"):
+    if dtype in HALVES:
         values = numbers.unpack(numbers.pack(values, dtype), "uint16") or ()
     getattr(target, _ELEMENT_FIELDS[dtype]).extend(
-        map(_bytes, values) if dtype == "string" else values
+        map(as_bytes, values) if dtype == "string" else values
     )

@@ -3,15 +3,17 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from fusedsl.hosts.model import keep_in_order
+from fusedsl.hosts.messages import keep_in_order
 from fusedsl.ir.graph import Body
 from fusedsl.ir.order import postorder
 
 
 def link_calls(main: Body, functions: Sequence[Body]) -> None:
     """Set the `callees` and `callers` of each body."""
+    if not functions:
+        return
     by_name = {body.label: body for body in functions}
-    for body in (main, *functions) if functions else ():
+    for body in (main, *functions):
         for node in body.nodes.values():
             if node.schema.pure or node.implicit:
                 continue

@@ -13,6 +13,7 @@ from fusedsl.ir.schema import OpSchema
 
 _CHEAP_OPS = "BroadcastTo Cast ExpandDims Reshape Snapshot Squeeze StopGradient Transpose"
 _LAYOUT_OPS = "AddN BroadcastTo ConcatV2 ExpandDims Pack Reshape Snapshot Squeeze Tile Transpose"
+_COPYING_OPS = "Concat ConcatV2 Gather GatherV2 Pack Pad Slice StridedSlice Tile"
 _SLICING_OPS = "Gather GatherV2 Slice Split SplitV StridedSlice Unpack"
 
 
@@ -44,6 +45,8 @@ def tensorflow_dialect() -> Dialect:
         cast_ops=frozenset(["Cast"]),
         layout_ops=frozenset(_LAYOUT_OPS.split()),
         slicing_ops=frozenset(_SLICING_OPS.split()),
+        copying_ops=frozenset(_COPYING_OPS.split()),
+        bounding_ops=frozenset(["ClipByValue", "Maximum", "Minimum", "Relu6"]),
         joining_ops=frozenset(["AddN", "ConcatV2"]),
         reducing_ops=frozenset(["All", "Any", "Max", "Mean", "Min", "Prod", "Sum"]),
         reshape_op="Reshape",

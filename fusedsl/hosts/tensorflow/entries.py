@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fusedsl.analysis.flow import TOP, Flow
-from fusedsl.hosts.model import Entry
+from fusedsl.hosts.running import Entry
 from fusedsl.hosts.tensorflow.metagraph import tensor_names
 from fusedsl.hosts.wiring import parse_tensor
 from fusedsl.ir.graph import Body, Node, Value
@@ -50,7 +50,7 @@ def _entry(
     fed = {value.node for value in keyed.values()}
 
     def needs(node: Node) -> list[Node]:
-        return [] if node in fed else [*(v.node for v in node.operands), *node.control_inputs]
+        return [] if node in fed else node.dependencies
 
     upstream = set(postorder((value.node for value in outputs.values()), needs))
     feedable = [node for node in body.nodes.values() if node.op.startswith("Placeholder")]

@@ -140,10 +140,8 @@ class _Frame:
         return self._add("TensorListStack", full, any_shape, dtypes=[value.dtype], **holds)
 
     def _length(self, tensor: Value) -> Value:
-        shape, zero = (
-            self._add("Shape", tensor, dtypes=["int32"], T=tensor.dtype),
-            self._constant(0),
-        )
+        shape = self._add("Shape", tensor, dtypes=["int32"], T=tensor.dtype)
+        zero = self._constant(0)
         return self._add(
             "GatherV2", shape, zero, zero, Tparams="int32", Tindices="int32", Taxis="int32"
         )

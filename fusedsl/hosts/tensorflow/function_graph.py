@@ -10,7 +10,7 @@ from fusedsl.hosts.tensorflow.references import graph_reference, result_labels
 from fusedsl.ir.dialect import Schemas
 from fusedsl.ir.edits import heirs_of
 from fusedsl.ir.facts import UNKNOWN, Facts, Shape
-from fusedsl.ir.graph import Barrier, BuiltNode, Edit, Node, Value
+from fusedsl.ir.graph import Barrier, BodyEdit, BuiltNode, Node, Value
 from fusedsl.ir.schema import OpSchema
 
 
@@ -49,9 +49,10 @@ class FunctionGraph(NodeGraph):
     def _finish_reading(self, nodes: list[Node]) -> None:
         for key in self._result_keys:
             self.body.add_result(self._value(self.function.ret[key], "the function's result"))
-        for node in nodes if self._whole_lists else ():
-            if not self._whole_lists.isdisjoint([node, *(value.node for value in node.operands)]):
-                node.bar(Barrier.TENSOR_LIST)
+        if lists := self._whole_lists:
+            for node in nodes:
+                if node in lists or any(value.node in lists for value in node.operands):
+                    node.bar(Barrier.TENSOR_LIST)
         super()._finish_reading(nodes)
 
     def _value(self, text: str, reader: str) -> Value:
@@ -84,7 +85,7 @@ class FunctionGraph(NodeGraph):
             return Facts(None, self._variables.get(node.operands[0]))
         return stated
 
-    def record(self, edits: Sequence[Edit]) -> None:
+    def record(self, edits: Sequence[BodyEdit]) -> None:
         super().record(edits)
         if returns := self._control_returns:
             heirs = {old.name: new.name for old, new in heirs_of(edits).items()}

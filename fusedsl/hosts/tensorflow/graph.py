@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from fusedsl.hosts.model import keep_in_order
+from fusedsl.hosts.messages import keep_in_order
 from fusedsl.hosts.tensorflow.attributes import Attributes, dtype_name, read_shape, read_tensor
 from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
 from fusedsl.hosts.tensorflow.inference import TensorFlowInference
@@ -14,7 +14,7 @@ from fusedsl.hosts.weights import Weights
 from fusedsl.hosts.wiring import NodeIndex, parse_tensor
 from fusedsl.ir.dialect import Schemas
 from fusedsl.ir.facts import UNKNOWN, Facts
-from fusedsl.ir.graph import Barrier, Body, BuiltNode, Edit, Node, Value
+from fusedsl.ir.graph import Barrier, Body, BodyEdit, BuiltNode, Node, Value
 from fusedsl.ir.schema import OpSchema
 
 BORROWED = "_borrowed"
@@ -35,7 +35,7 @@ class NodeGraph:
         """`field` holds the NodeDefs. It is left alone until `write`."""
         self.field, self._declared, self._version = field, declared, version
         self.body = body = Body(label, tensorflow_dialect(), self)
-        self.edits: list[Edit] = []
+        self.edits: list[BodyEdit] = []
         self._is_changed = False
         self.weights = Weights()
         self.borrowed: Mapping[str, Any] = {}
@@ -139,7 +139,7 @@ class NodeGraph:
             read_shape(shapes[port]) if port < len(shapes) else None,
         )
 
-    def record(self, edits: Sequence[Edit]) -> None:
+    def record(self, edits: Sequence[BodyEdit]) -> None:
         self.edits += edits
         self._is_changed = True
         self._placement.record(edits)

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from importlib.util import find_spec
 
 from fusedsl.analysis.inference.engine import TableInference
-from fusedsl.analysis.inference.transfer import Transfer, both
+from fusedsl.analysis.inference.transfer import Transfer, merged
 from fusedsl.analysis.inference.walk import Walk
+from fusedsl.hosts.installed import is_installed
 from fusedsl.hosts.tensorflow.sizes import TABLE
 from fusedsl.ir.facts import Shape
 from fusedsl.ir.graph import Node, Value
@@ -23,12 +23,12 @@ class TensorFlowInference(TableInference):
         self._nodes = nodes
 
     def thorough_sizes(self, value: Value) -> Sizes | None:
-        if self._thorough.has_gap(value) and _has_tensorflow():
+        if self._thorough.has_gap(value) and is_installed("tensorflow"):
             return self._with_tensorflow.known(value).shape
         return super().thorough_sizes(value)
 
     def advice(self, value: Value) -> str:
-        if self._thorough.has_gap(value) and not _has_tensorflow():
+        if self._thorough.has_gap(value) and not is_installed("tensorflow"):
             return "TensorFlow may be able to tell: install the `tensorflow` extra of fusedsl"
         return ""
 
@@ -51,7 +51,7 @@ class TensorFlowInference(TableInference):
         found: Mapping[Value, Shape | None] = infer_shapes(self._nodes)
 
         def note(value: Value) -> Sizes | None:
-            return both(found.get(value), value.stated.shape)
+            return merged(found.get(value), value.stated.shape)
 
         return Walk(self.transfer_of, note, self.symbol, prefers_notes=True)
 
@@ -67,10 +67,3 @@ class TensorFlowInference(TableInference):
                     if isinstance(dtype, str):
                         dtypes[value.original] = dtype
         return dtypes
-
-
-def _has_tensorflow() -> bool:
-    try:
-        return find_spec("tensorflow") is not None
-    except (ImportError, ValueError):
-        return False

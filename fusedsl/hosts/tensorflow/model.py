@@ -11,7 +11,9 @@ from typing import Any
 from fusedsl import files
 from fusedsl.errors import FileError, FuseError
 from fusedsl.hosts import formats, pools
-from fusedsl.hosts.model import LARGE_WEIGHT, beside, check_file_target, copy_except
+from fusedsl.hosts.messages import copy_except
+from fusedsl.hosts.model import LARGE_WEIGHT
+from fusedsl.hosts.targets import beside, check_file_target
 from fusedsl.hosts.tensorflow import reading, writing
 from fusedsl.hosts.tensorflow.attributes import dtype_name
 from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
@@ -70,10 +72,8 @@ class TensorFlowModel:
                 light.node.append(node)
                 continue
             arrays[f"{node.name}:0"] = array
-            tensor, attr = (
-                node.attr["value"].tensor,
-                light.node.add(name=node.name, op=node.op).attr,
-            )
+            tensor = node.attr["value"].tensor
+            attr = light.node.add(name=node.name, op=node.op).attr
             attr["dtype"].type, attr[BORROWED].b = tensor.dtype, True
             attr["value"].tensor.dtype = tensor.dtype
             attr["value"].tensor.tensor_shape.CopyFrom(tensor.tensor_shape)

@@ -5,7 +5,6 @@ import re
 from functools import cached_property
 from typing import Any
 
-from fusedsl.errors import FuseError
 from fusedsl.hosts.tensorflow.attributes import (
     Attributes,
     dtype_number,
@@ -16,6 +15,7 @@ from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
 from fusedsl.hosts.tensorflow.protos import message
 from fusedsl.hosts.tensorflow.references import result_labels, set_inputs
 from fusedsl.hosts.weights import Weights
+from fusedsl.hosts.wiring import shadowed_by_function
 from fusedsl.ir.graph import Body, BuiltNode, Node, Value
 
 ABSENT = "absent_inputs"
@@ -61,8 +61,7 @@ def write_node(target: Any, node: BuiltNode, library: Library) -> None:
         library.add(function)
         _write_call(target, function.signature)
     elif node.op in library.names:
-        cause = f"the model has a function {node.op}, which a bare node of that op would call"
-        raise FuseError(f"{cause}; use --runnable, or give the op another name")
+        raise shadowed_by_function(node.op)
     else:
         _write_attributes(attr, node)
         if node.schema.declared:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fusedsl.ir.edits import heirs_of
-from fusedsl.ir.graph import Edit, Node
+from fusedsl.ir.graph import BodyEdit, Node
 
 _GROUP = b"loc:@"
 _CLUSTER_ATTRIBUTES = ("_Xla", "_xla", "_tpu")
@@ -39,7 +39,7 @@ class Placement:
         )
         return {*self._groups, *leaders, *clustered}
 
-    def record(self, edits: Sequence[Edit]) -> None:
+    def record(self, edits: Sequence[BodyEdit]) -> None:
         for edit in edits:
             replaced = next(iter(edit.successors)).node
             cluster = self._clusters.get(replaced, replaced.origin)
@@ -47,7 +47,7 @@ class Placement:
         if self._groups:
             self._move_groups(edits)
 
-    def _move_groups(self, edits: Sequence[Edit]) -> None:
+    def _move_groups(self, edits: Sequence[BodyEdit]) -> None:
         for edit in edits:
             operations = (node for node in edit.removed if not node.is_constant)
             names = {name for node in operations for name in self._groups.get(node, ())}

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from fusedsl.hosts.model import Entry, Site
+from fusedsl.hosts.running import Entry, Site
 from fusedsl.hosts.tensorflow.attributes import write_attribute, write_tensor
 from fusedsl.hosts.tensorflow.function_graph import FunctionGraph
 from fusedsl.hosts.tensorflow.graph import NodeGraph

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from fusedsl.hosts.model import Entry, Feeds, Observed, RunFailed, Runner, Site
+from fusedsl.hosts.running import Entry, Feeds, Observed, RunFailed, Runner, Site
 from fusedsl.hosts.tensorflow import metagraph
 from fusedsl.hosts.tensorflow.dialect import tensorflow_dialect
 from fusedsl.hosts.tensorflow.entries import INIT_SIGNATURE, NOT_DATA, entries_of

@@ -7,15 +7,15 @@ from fusedsl.analysis.inference import transfer
 from fusedsl.analysis.inference.transfer import (
     RESHAPED,
     SCALAR,
-    Call,
-    Span,
+    Application,
+    AxisSlice,
     Table,
-    both,
     broadcast,
-    either,
     elements,
     insert,
     integers,
+    merged,
+    one_of,
     product,
     put,
     scalar,
@@ -48,6 +48,8 @@ TABLE.of(
     " Softmax Softplus Softsign Tan"
 )(transfer.same_shape)
 TABLE.of("DivNoNan MulNoNan SquaredDifference")(transfer.broadcasting)
+TABLE.of("Identity Snapshot")(transfer.copied)
+TABLE.of("Range")(transfer.counted)
 TABLE.add_elementwise(
     {
         "add": "Add AddV2",
@@ -84,101 +86,91 @@ TABLE.add_elementwise(
 )
 
 
-@TABLE.of("Identity Snapshot")
-def _copy(call: Call) -> Known:
-    return call.inputs[0]._replace(effect=RESHAPED)
-
-
 @TABLE.of("IdentityN")
-def _all_same(call: Call) -> list[Known]:
+def _all_same(call: Application) -> list[Known]:
     return [each._replace(effect=None) for each in call.inputs]
 
 
 @TABLE.of("Cast")
-def _cast(call: Call) -> Known:
+def _cast(call: Application) -> Known:
     effect = None if call.attribute("Truncate") else Elementwise("cast")
     return Known(call.inputs[0].shape, None, effect)
 
 
 @TABLE.of("Equal NotEqual")
-def _compare(call: Call) -> Known:
+def _compare(call: Application) -> Known:
     effect = Elementwise("equal") if call.node.op == "Equal" else None
     is_strict = call.attribute("incompatible_shape_error")
     return transfer.broadcasting(call)._replace(effect=effect) if is_strict else NOTHING
 
 
 @TABLE.of("Select")
-def _select(call: Call) -> Known:
+def _select(call: Application) -> Known:
     """A vector of conditions picks whole rows, which is no broadcast."""
     effect = Elementwise("where") if call.inputs[0].shape == () else None
-    return Known(both(call.inputs[1].shape, call.inputs[2].shape), None, effect)
+    return Known(merged(call.inputs[1].shape, call.inputs[2].shape), None, effect)
 
 
 @TABLE.of(
     "EluGrad InvGrad LeakyReluGrad ReciprocalGrad Relu6Grad ReluGrad RsqrtGrad SeluGrad SigmoidGrad"
     " SoftplusGrad SoftsignGrad SqrtGrad TanhGrad"
 )
-def _gradient(call: Call) -> Known:
-    return Known(both(call.inputs[0].shape, call.inputs[1].shape))
+def _gradient(call: Application) -> Known:
+    return Known(merged(call.inputs[0].shape, call.inputs[1].shape))
 
 
 @TABLE.of("AddN")
-def _add_n(call: Call) -> Known:
-    effect = Elementwise("add") if call.inputs[1:] else RESHAPED
-    return Known(reduce(both, (each.shape for each in call.inputs)), None, effect)
+def _add_n(call: Application) -> Known:
+    effect = Elementwise("add") if len(call.inputs) > 1 else RESHAPED
+    return Known(reduce(merged, (each.shape for each in call.inputs)), None, effect)
 
 
 # Sources
 
 
-def _shape_attribute(call: Call, name: str) -> Sizes | None:
+def _shape_attribute(call: Application, name: str) -> Sizes | None:
     shape = call.attribute(name)
     return None if shape is None else tuple(None if size < 0 else size for size in shape)
 
 
 @TABLE.of("Placeholder PlaceholderV2 PlaceholderWithDefault VariableV2")
-def _declared(call: Call) -> Known:
+def _declared(call: Application) -> Known:
     # Very old files write an unknown shape as a scalar's, so a host states that one if it can.
     return Known(_shape_attribute(call, "shape") or None)
 
 
 @TABLE.of("EnsureShape")
-def _ensure_shape(call: Call) -> Known:
-    return Known(both(call.inputs[0].shape, _shape_attribute(call, "shape")))
+def _ensure_shape(call: Application) -> Known:
+    return Known(merged(call.inputs[0].shape, _shape_attribute(call, "shape")))
 
 
 @TABLE.of("VarHandleOp")
-def _variable(call: Call) -> Known:
+def _variable(call: Application) -> Known:
     return Known((), element=_shape_attribute(call, "shape"))
 
 
 @TABLE.of("Fill")
-def _fill(call: Call) -> Known:
+def _fill(call: Application) -> Known:
     return Known(elements(call.inputs[0]), None, Repeated(operand=1))
 
 
 @TABLE.of("ZerosLike OnesLike")
-def _filled_like(call: Call) -> Known:
+def _filled_like(call: Application) -> Known:
     return Known(call.inputs[0].shape, None, Filled(0 if call.node.op == "ZerosLike" else 1))
 
 
 @TABLE.of("RandomUniform RandomStandardNormal TruncatedNormal")
-def _random(call: Call) -> Known:
+def _random(call: Application) -> Known:
     return Known(elements(call.inputs[0]))
 
 
-@TABLE.of("Range")
-def _range(call: Call) -> Known:
-    return transfer.counted(*((each.values or (None,))[0] for each in call.inputs))
-
-
 @TABLE.of("Shape ShapeN")
-def _shapes(call: Call) -> list[Known]:
+def _shapes(call: Application) -> list[Known]:
     return [Known((None,)) if each.shape is None else vector(each.shape) for each in call.inputs]
 
 
 @TABLE.of("Size Rank")
-def _size(call: Call) -> Known:
+def _size(call: Application) -> Known:
     shape = call.inputs[0].shape
     if shape is None:
         return SCALAR
@@ -189,7 +181,7 @@ def _size(call: Call) -> Known:
 
 
 @TABLE.of("Reshape")
-def _reshape(call: Call) -> Known:
+def _reshape(call: Application) -> Known:
     source, wanted = call.inputs
     if wanted.shape is None or not all(type(size) is int for size in wanted.shape):
         return Known(effect=RESHAPED)
@@ -197,56 +189,58 @@ def _reshape(call: Call) -> Known:
 
 
 @TABLE.of("BroadcastTo")
-def _broadcast_to(call: Call) -> Known:
+def _broadcast_to(call: Application) -> Known:
     return Known(elements(call.inputs[1]), None, Repeated())
 
 
 @TABLE.of("ExpandDims")
-def _expand_dims(call: Call) -> Known:
+def _expand_dims(call: Application) -> Known:
     return transfer.unsqueezed(call.inputs[0], integers(call.inputs[1]))
 
 
 @TABLE.of("Squeeze")
-def _squeeze(call: Call) -> Known:
+def _squeeze(call: Application) -> Known:
     return transfer.squeezed(call.inputs[0], call.attribute("squeeze_dims"))
 
 
 @TABLE.of("Transpose")
-def _transpose(call: Call) -> Known:
+def _transpose(call: Application) -> Known:
     return transfer.transposed(call.inputs[0], elements(call.inputs[1]))
 
 
 @TABLE.of("Tile")
-def _tile(call: Call) -> Known:
+def _tile(call: Application) -> Known:
     return transfer.tiled(call.inputs[0], elements(call.inputs[1]))
 
 
 @TABLE.of("Pack")
-def _pack(call: Call) -> Known:
+def _pack(call: Application) -> Known:
     axis, count = call.attribute("axis"), len(call.inputs)
-    shape = insert(shape_of(Known(reduce(both, (each.shape for each in call.inputs)))), axis, count)
+    shape = insert(
+        shape_of(Known(reduce(merged, (each.shape for each in call.inputs)))), axis, count
+    )
     return Known(shape, None, Joined(axis % len(shape), count) if count > 1 else RESHAPED)
 
 
 @TABLE.of("Unpack")
-def _unpack(call: Call) -> list[Known]:
+def _unpack(call: Application) -> list[Known]:
     source, axis, count = call.inputs[0], call.attribute("axis"), call.count("num")
     return [transfer.indexed(source, axis, index) for index in range(count)]
 
 
 @TABLE.of("ConcatV2")
-def _concat(call: Call) -> Known:
+def _concat(call: Application) -> Known:
     return transfer.concatenated(call.inputs[:-1], *integers(call.inputs[-1]))
 
 
 @TABLE.of("Split")
-def _split(call: Call) -> list[Known]:
+def _split(call: Application) -> list[Known]:
     (axis,), source, count = integers(call.inputs[0]), call.inputs[1], call.count("num_split")
     return transfer.split(source, axis, [shape_of(source)[axis] // count] * count, operand=1)
 
 
 @TABLE.of("SplitV")
-def _split_v(call: Call) -> list[Known]:
+def _split_v(call: Application) -> list[Known]:
     source, lengths, (axis,) = call.inputs[0], elements(call.inputs[1]), integers(call.inputs[2])
     if not all(length == -1 or is_at_most(0, length) for length in lengths):
         raise ValueError
@@ -255,14 +249,14 @@ def _split_v(call: Call) -> list[Known]:
 
 
 @TABLE.of("Pad PadV2 MirrorPad")
-def _pad(call: Call) -> Known:
+def _pad(call: Application) -> Known:
     amounts = elements(call.inputs[1])
     rows = zip(shape_of(call.inputs[0]), amounts[::2], amounts[1::2], strict=True)
     return Known(tuple(None if None in row else sum(row) for row in rows))
 
 
 @TABLE.of("Gather GatherV2")
-def _gather(call: Call) -> Known:
+def _gather(call: Application) -> Known:
     (axis,) = integers(call.inputs[2]) if call.inputs[2:] else (0,)
     if call.attribute("batch_dims"):
         batch, source, places = call.attribute("batch_dims"), *map(shape_of, call.inputs[:2])
@@ -271,23 +265,23 @@ def _gather(call: Call) -> Known:
 
 
 @TABLE.of("GatherNd")
-def _gather_nd(call: Call) -> Known:
+def _gather_nd(call: Application) -> Known:
     *outer, depth = shape_of(call.inputs[1])
     return Known((*outer, *shape_of(call.inputs[0])[depth:]))
 
 
 @TABLE.of("SparseToDense")
-def _sparse_to_dense(call: Call) -> Known:
+def _sparse_to_dense(call: Application) -> Known:
     return Known(elements(call.inputs[1]))
 
 
 @TABLE.of("ScatterNd")
-def _scatter_nd(call: Call) -> Known:
+def _scatter_nd(call: Application) -> Known:
     return Known(elements(call.inputs[2]))
 
 
 @TABLE.of("DynamicStitch")
-def _stitch(call: Call) -> Known:
+def _stitch(call: Application) -> Known:
     """Only of short vectors, which is how a gradient works out the shape of a reduction."""
     count = len(call.inputs) // 2
     stitched: dict[int, Any] = {}
@@ -300,7 +294,7 @@ def _stitch(call: Call) -> Known:
 
 
 @TABLE.of("Slice")
-def _slice(call: Call) -> Known:
+def _slice(call: Application) -> Known:
     source, starts, lengths = call.inputs[0], elements(call.inputs[1]), elements(call.inputs[2])
     spans = []
     for size, start, length in zip(
@@ -311,18 +305,18 @@ def _slice(call: Call) -> Known:
         elif length is not None and not is_at_most(0, length):
             length = None
         is_placed = start is not None and length is not None
-        spans.append(Span(length, (start, start + length) if is_placed else None))
+        spans.append(AxisSlice(length, (start, start + length) if is_placed else None))
     return transfer.sliced(spans)
 
 
 @TABLE.of("StridedSlice")
-def _strided_slice(call: Call) -> Known:
+def _strided_slice(call: Application) -> Known:
     starts, stops, steps = map(elements, call.inputs[1:])
     names = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
     masks = [call.attribute(f"{name}_mask") for name in names]
     flags = [[mask >> i & 1 for mask in masks] for i in range(len(starts))]
     rest = shape_of(call.inputs[0])
-    spans: list[Span] = []
+    spans: list[AxisSlice] = []
     shape: list[Any] = []
     for i, (open_start, open_stop, ellipsis, new_axis, shrink) in enumerate(flags):
         if ellipsis:
@@ -336,9 +330,8 @@ def _strided_slice(call: Call) -> Known:
             spans.append(_one_place(rest[0], None if open_start else starts[i]))
             rest = rest[1:]
         else:
-            first, last = (
-                (0, OPEN_END) if steps[i] is None or steps[i] > 0 else (OPEN_END, -OPEN_END)
-            )
+            is_forward = steps[i] is None or steps[i] > 0
+            first, last = (0, OPEN_END) if is_forward else (OPEN_END, -OPEN_END)
             start, stop = first if open_start else starts[i], last if open_stop else stops[i]
             spans.append(transfer.span(rest[0], start, stop, steps[i]))
             shape.append(spans[-1].length)
@@ -346,18 +339,18 @@ def _strided_slice(call: Call) -> Known:
     return transfer.sliced(spans + transfer.whole(rest), (*shape, *rest))
 
 
-def _one_place(size: Any, index: Any) -> Span:
+def _one_place(size: Any, index: Any) -> AxisSlice:
     if type(index) is not int:
-        return Span(1)
+        return AxisSlice(1)
     start = index + size if index < 0 else index
-    return Span(1, (start, start + 1))
+    return AxisSlice(1, (start, start + 1))
 
 
 # Reducing and selecting
 
 
 @TABLE.of("Mean Sum Prod Max Min All Any")
-def _reduce(call: Call) -> Known:
+def _reduce(call: Application) -> Known:
     source = call.inputs[0]
     result = transfer.reduced(
         source, integers(call.inputs[1]), call.attribute("keep_dims"), call.node.op.lower()
@@ -366,23 +359,23 @@ def _reduce(call: Call) -> Known:
 
 
 @TABLE.of("Where")
-def _where(call: Call) -> Known:
+def _where(call: Application) -> Known:
     shape = call.inputs[0].shape
     return Known((None, None if shape is None else len(shape)))
 
 
 @TABLE.of("TopKV2")
-def _top_k(call: Call) -> list[Known]:
+def _top_k(call: Application) -> list[Known]:
     return [Known(put(shape_of(call.inputs[0]), -1, *elements(call.inputs[1])))] * 2
 
 
 @TABLE.of("NonMaxSuppressionV2 NonMaxSuppressionV3")
-def _selected(call: Call) -> Known:
+def _selected(call: Application) -> Known:
     return Known((None,))
 
 
 @TABLE.of("OneHot")
-def _one_hot(call: Call) -> Known:
+def _one_hot(call: Application) -> Known:
     (depth,) = elements(call.inputs[1])
     return Known(insert(shape_of(call.inputs[0]), call.attribute("axis"), depth))
 
@@ -391,13 +384,13 @@ def _one_hot(call: Call) -> Known:
 
 
 @TABLE.of("BiasAdd")
-def _bias_add(call: Call) -> Known:
+def _bias_add(call: Application) -> Known:
     shape, axis = shape_of(call.inputs[0]), 1 if call.attribute("data_format") == "NCHW" else -1
-    return Known(put(shape, axis, *(both((shape[axis],), call.inputs[1].shape) or ())))
+    return Known(put(shape, axis, *(merged((shape[axis],), call.inputs[1].shape) or ())))
 
 
 @TABLE.of("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3")
-def _matmul(call: Call) -> Known:
+def _matmul(call: Application) -> Known:
     plain = call.node.op == "MatMul"
     a, b = (each.shape or (None, None) if plain else shape_of(each) for each in call.inputs)
     flip_a, flip_b = map(
@@ -412,7 +405,7 @@ def _matmul(call: Call) -> Known:
 
 
 @TABLE.of("Einsum")
-def _einsum(call: Call) -> Known:
+def _einsum(call: Application) -> Known:
     given, result = call.attribute("equation").replace("...", ".").split("->")
     letters: dict[str, Any] = {}
     batch: Any = ()
@@ -430,7 +423,7 @@ def _einsum(call: Call) -> Known:
 
 
 @TABLE.of("Conv2D Conv3D DepthwiseConv2dNative MaxPool AvgPool")
-def _window(call: Call) -> Known:
+def _window(call: Application) -> Known:
     op, strides, padding = call.node.op, call.attribute("strides"), call.attribute("padding")
     shape = list(call.inputs[0].shape or (None,) * len(strides))
     channel = {"NHWC": 3, "NDHWC": 4, "NCHW": 1, "NCDHW": 1}[call.attribute("data_format")]
@@ -453,19 +446,19 @@ def _window(call: Call) -> Known:
 
 
 @TABLE.of("Conv2DBackpropInput")
-def _deconvolution(call: Call) -> Known:
+def _deconvolution(call: Application) -> Known:
     shape = elements(call.inputs[0])
     return Known(shape if len(shape) == 4 else (None,) * 4)
 
 
 @TABLE.of("ResizeBilinear ResizeNearestNeighbor")
-def _resize(call: Call) -> Known:
+def _resize(call: Application) -> Known:
     batch, _, _, depth = call.inputs[0].shape or (None,) * 4
     return Known((batch, *(call.inputs[1].values or (None, None)), depth))
 
 
 @TABLE.of("CropAndResize")
-def _crop(call: Call) -> Known:
+def _crop(call: Application) -> Known:
     image, boxes = (each.shape or (None,) for each in call.inputs[:2])
     return Known((boxes[0], *(call.inputs[3].values or (None, None)), image[-1]))
 
@@ -474,25 +467,25 @@ def _crop(call: Call) -> Known:
 
 
 @TABLE.of("Switch")
-def _switch(call: Call) -> list[Known]:
+def _switch(call: Application) -> list[Known]:
     return [transfer.same(call)] * 2
 
 
 @TABLE.of("Merge")
-def _merge(call: Call) -> list[Known]:
-    return [reduce(either, call.inputs, call.inputs[0]), SCALAR]
+def _merge(call: Application) -> list[Known]:
+    return [reduce(one_of, call.inputs, call.inputs[0]), SCALAR]
 
 
 @TABLE.of("TensorArrayV3")
-def _array(call: Call) -> list[Known]:
+def _array(call: Application) -> list[Known]:
     return [Known((2,)), Known((), element="unwritten")]
 
 
 @TABLE.of("TensorArrayWriteV3 TensorArrayScatterV3")
-def _write(call: Call) -> Known:
+def _write(call: Application) -> Known:
     shape = call.inputs[2].shape
     element = shape and shape[1:] if call.node.op == "TensorArrayScatterV3" else shape
-    return either(call.inputs[3]._replace(shape=()), Known((), element=_of_every_step(element)))
+    return one_of(call.inputs[3]._replace(shape=()), Known((), element=_of_every_step(element)))
 
 
 def _is_invariant(size: Any) -> bool:
@@ -501,38 +494,38 @@ def _is_invariant(size: Any) -> bool:
 
 
 @TABLE.of("ReadVariableOp TensorArrayReadV3")
-def _read(call: Call) -> Known:
+def _read(call: Application) -> Known:
     element = call.inputs[-1].element
     return Known(None if isinstance(element, str) else element)
 
 
 @TABLE.of("TensorArrayGatherV3")
-def _stack(call: Call) -> Known:
+def _stack(call: Application) -> Known:
     written, (count,) = call.inputs[2].element, call.inputs[1].shape or (None,)
-    element = both(
+    element = merged(
         None if isinstance(written, str) else written, _shape_attribute(call, "element_shape")
     )
     return Known((count, *shape_of(Known(element))))
 
 
 @TABLE.of("TensorArraySizeV3")
-def _array_size(call: Call) -> Known:
+def _array_size(call: Application) -> Known:
     return SCALAR
 
 
 @TABLE.of("TensorListFromTensor")
-def _list(call: Call) -> Known:
+def _list(call: Application) -> Known:
     return SCALAR
 
 
 @TABLE.of("TensorListReserve")
-def _empty_list(call: Call) -> Known:
+def _empty_list(call: Application) -> Known:
     """Of a list, `element` is its length alone."""
     return Known((), element=_of_every_step(call.inputs[1].values))
 
 
 @TABLE.of("TensorListSetItem")
-def _list_write(call: Call) -> Known:
+def _list_write(call: Application) -> Known:
     return Known((), element=call.inputs[0].element) if _keeps_length(call.node) else SCALAR
 
 
@@ -541,7 +534,7 @@ def _keeps_length(node: Node) -> bool:
 
 
 @TABLE.of("TensorListStack")
-def _list_stack(call: Call) -> Known:
+def _list_stack(call: Application) -> Known:
     count, element = call.attribute("num_elements"), call.inputs[1]
     if count < 0:
         length = call.inputs[0].element
@@ -555,7 +548,7 @@ def _list_stack(call: Call) -> Known:
 
 
 @TABLE.of("While StatelessWhile")
-def _while(call: Call) -> list[Known]:
+def _while(call: Application) -> list[Known]:
     """Its `output_shapes` hold for every step."""
     shapes = call.attribute("output_shapes")
     results = [Known(s and tuple(None if size < 0 else size for size in s)) for s in shapes]
@@ -573,7 +566,7 @@ def _while(call: Call) -> list[Known]:
 
 TABLE[loops.INDEX.name] = lambda call: SCALAR
 TABLE[loops.ROW.name] = lambda call: Known(shape_of(call.inputs[1])[1:])
-TABLE[loops.STATE.name] = lambda call: reduce(either, call.inputs[1:], call.inputs[1])
+TABLE[loops.STATE.name] = lambda call: reduce(one_of, call.inputs[1:], call.inputs[1])
 TABLE[loops.NEXT.name] = transfer.same
 TABLE[loops.LAST.name] = lambda call: Known(_of_every_step(call.inputs[1].shape))
 TABLE[loops.STACK.name] = lambda call: Known((None, *_of_every_step(shape_of(call.inputs[1]))))

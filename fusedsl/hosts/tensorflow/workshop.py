@@ -16,8 +16,7 @@ _GRAPH_VERSION = 134
 """That of TensorFlow 1.15, which every later release reads."""
 
 
-class TensorFlowWorkshop:
-    suffix = ".pb"
+class TensorFlowModelMaker:
     words: Mapping[str, Sequence[str]] = {
         "data_format": ("NHWC", "NCHW", "NDHWC", "NCDHW"),
         "method": ("bilinear", "nearest"),

@@ -1,0 +1,27 @@
+"""Whether the model's opset has a built-in op as a rule writes it."""
+
+from fusedsl.ir.dialect import Dialect
+from fusedsl.ir.schema import OpSchema
+from fusedsl.language.calls import fits
+from fusedsl.language.terms import (
+    Operation,
+)
+from fusedsl.matching.refusals import Code, Obstacle
+
+
+def revision_for(term: Operation, dialect: Dialect) -> OpSchema:
+    """Raises an Obstacle that names the opset which would do, if there is one."""
+    op, opsets = term.ops[0], {dialect.opset, dialect.outer_opset or dialect.opset}
+    schema, revisions = dialect.schema(op), dialect.revisions(op) if dialect.opset else ()
+    changes_between = any(min(opsets) < each.since <= max(opsets) for each in revisions)
+    if schema and not changes_between and (not dialect.opset or fits(term, schema)):
+        return schema
+    newer = [r.since for r in revisions if r.since > min(opsets) and fits(term, r)]
+    if not newer:
+        reason = f"{op} cannot be built as the rule writes it in opset {max(opsets)}"
+        raise Obstacle(Code.OPSET, reason, span=term.span)
+    holder = "its function" if dialect.opset < max(opsets) else "the model"
+    needed = max(newer[0], *opsets)
+    reason = f"{op} needs opset {needed} and {holder} has {min(opsets)}"
+    reason += f"; --opset {needed} converts it; --opset auto finds the lowest for all rules"
+    raise Obstacle(Code.OPSET, reason, span=term.span, opset=needed)
