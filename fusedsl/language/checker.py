@@ -6,8 +6,8 @@ from typing import Any
 from fusedsl.ir.order import postorder
 from fusedsl.ir.schema import Attribute, OpSchema, Port
 from fusedsl.language import analysis, limits, types
-from fusedsl.language.inliner import Inliner, Mode
-from fusedsl.language.names import Definition, Module, Scope, defined_twice
+from fusedsl.language.inliner import Inliner
+from fusedsl.language.names import Definition, Mode, Module, Scope, defined_twice
 from fusedsl.language.rule_checker import check_rule, expect_once
 from fusedsl.language.rules import Rule
 from fusedsl.language.source import Diagnostic

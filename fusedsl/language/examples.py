@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from fusedsl.language import types
-from fusedsl.language.inliner import Inliner, Mode
-from fusedsl.language.names import Scope, defined_twice, suggestion
+from fusedsl.language.inliner import Inliner
+from fusedsl.language.names import Mode, Scope, defined_twice, suggestion
 from fusedsl.language.rules import Example
 from fusedsl.language.source import Span
 from fusedsl.language.syntax import Assignment, Clause, Declaration, Item, Name

@@ -1,18 +1,16 @@
 """Syntax to terms: resolves names, writes out pattern calls, and checks each step."""
 
 from collections.abc import Sequence
-from enum import Enum
 from functools import partial
-from typing import Any
 
 from fusedsl.errors import plural
 from fusedsl.ir.numbers import DTYPES
-from fusedsl.ir.schema import OpSchema, Role
+from fusedsl.ir.schema import OpSchema
 from fusedsl.language import limits, types
-from fusedsl.language.calls import misuses
-from fusedsl.language.lists import Lists, flattened, is_list_form, joins_one
+from fusedsl.language.lists import Lists, is_list_form
 from fusedsl.language.loops import LoopInliner
-from fusedsl.language.names import Definition, Scope, defined_twice, suggestion
+from fusedsl.language.names import Definition, Mode, Scope, suggestion
+from fusedsl.language.operations import Operations, OpUse
 from fusedsl.language.source import Diagnostic, Span
 from fusedsl.language.syntax import (
     Assignment,
@@ -40,23 +38,13 @@ from fusedsl.language.terms import (
     Guarded,
     Literal,
     Operation,
-    Output,
     Reference,
     Rest,
-    SizeName,
     Term,
     Variable,
     inner_terms,
     is_computed,
-    is_list,
 )
-
-
-class Mode(Enum):
-    MATCH = "match"
-    BUILD = "build"  # `replace` and `body`
-    GUARD = "guard"
-    EITHER = "either"  # a pattern on its own, which may be called for matching or for building
 
 
 class Inliner:
@@ -68,7 +56,7 @@ class Inliner:
         self.shared: list[Term] = []
         """What the `shared` clauses of the match and its patterns name."""
         self.tensors = TensorForms(errors, lambda e, scope: self.term(e, scope, Mode.GUARD))
-        self._interned: dict[Any, Term] = {}
+        self._operations = Operations(errors, self.lists, self.tensors)
         self._depths: dict[Term, int] = {}
 
     def wrong(self, span: Span, message: str, help: str = "") -> Term:
@@ -274,7 +262,7 @@ class Inliner:
                 self.wrong(blank.span, "`_` is not an operand", "declare an `input` for any tensor")
             term = Operation(span, TENSOR, parts, ops, pure=True, operator=operator)
             term.is_chain = len(parts) > 2
-            return self._intern(term, mode)
+            return self._operations.interned(term, mode)
         if ops and mode is Mode.EITHER:
             return Term(span, ANY, parts)
         is_division = operator in ("//", "%") and is_of_sizes
@@ -416,31 +404,6 @@ class Inliner:
     def _op_call(
         self,
         call: Call,
-        written: tuple[Term, ...],
-        attributes: dict[str, Term],
-        revisions: Sequence[OpSchema],
-        scope: Scope,
-        mode: Mode,
-        count: int,
-    ) -> list[Term]:
-        """`written` may hold lists."""
-        schema, is_built = revisions[-1], mode is Mode.BUILD
-        if not self.lists.check(call, written, schema, is_built=is_built):
-            return [Term(call.span, ANY, written)]
-        operands = flattened(written)
-        results = self._operation(call, operands, attributes, revisions, scope, mode, count)
-        is_join = schema.key in scope.module.dialect.joining_ops
-        if (
-            is_join
-            and len(operands) == len(schema.inputs)
-            and joins_one(written, attributes.values())
-        ):
-            results = [operands[0]]  # exporters leave out a join of one operand
-        return results if is_built else self.lists.counted(results, written, schema.key)
-
-    def _operation(
-        self,
-        call: Call,
         operands: tuple[Term, ...],
         attributes: dict[str, Term],
         revisions: Sequence[OpSchema],
@@ -448,42 +411,9 @@ class Inliner:
         mode: Mode,
         count: int,
     ) -> list[Term]:
-        for place, operand in enumerate(operands):
-            if isinstance(operand, Choice) and any(isinstance(p, Blank) for p in operand.parts):
-                # Which operands a node has is a matter of the node, so the choice is one of nodes.
-                lists = ((*operands[:place], p, *operands[place + 1 :]) for p in operand.parts)
-                options = [
-                    self._operation(call, each, attributes, revisions, scope, mode, count)
-                    for each in lists
-                ]
-                columns = zip(*options, strict=False)
-                return [
-                    Choice(call.span, TENSOR, each, decision=operand.decision) for each in columns
-                ]
-        keys: dict[str, Span] = {}
-        for key, _ in call.keywords:
-            if keys.setdefault(key.text, key.span) is not key.span:
-                self.errors.append(defined_twice(key, keys[key.text], "given"))
-        definition = scope.module.lookup(call.callee.text)
-        schema, declared = revisions[-1], definition.op if definition else None
-        term = Operation(
-            call.span, TENSOR, operands, (schema.key,), attributes, declared, schema.pure, count
-        )
-        term.others = self._other_attributes(call.others, scope, mode)
-        matching = mode is not Mode.BUILD
-        if all(any(misuses(term, r, keys, matching=matching)) for r in reversed(revisions)):
-            self.errors += misuses(term, schema, keys, matching=matching)
-            return [Term(call.span, ANY, (*operands, *attributes.values()))]
-        if schema.role is Role.CONSTANT:
-            return [self.wrong(call.span, "write a constant as its value, or as a `const` name")]
-        if schema.role is Role.IDENTITY and mode is Mode.MATCH:
-            return [operands[0]]  # the search looks through every Identity
-        is_reshape = schema.key == scope.module.dialect.reshape_op and not declared
-        if is_reshape and len(operands) > 1 and _is_by_effect(operands[1], mode):
-            # Sizes say what the result is like, which -1 or 0 in the graph may say as well.
-            return [self.tensors.reshaped(call, *operands[:2], is_matched=mode is Mode.MATCH)]
-        first = self._intern(term, mode)
-        return [first] + [Output(call.span, TENSOR, (first,), port) for port in range(1, count)]
+        others = self._other_attributes(call.others, scope, mode)
+        use = OpUse(call, attributes, others, revisions, scope.module, mode, count)
+        return self._operations.results(use, operands)
 
     def _other_attributes(
         self, written: Name | Form | None, scope: Scope, mode: Mode
@@ -498,39 +428,9 @@ class Inliner:
             return self.wrong(written.span, f"`{written.text}` is no label of the match", help)
         return self._name(written, scope.matched, Mode.GUARD)
 
-    def _intern(self, term: Operation, mode: Mode) -> Term:
-        """One term for all equal stateless expressions. A chain may be grouped anew each time."""
-        if not term.pure or term.is_chain:
-            return term
-        key = (
-            mode,
-            term.ops,
-            term.operator,
-            term.others,
-            term.results,
-            tuple(map(_identity, term.parts)),
-            *((name, _identity(value)) for name, value in term.attributes.items()),
-        )
-        return self._interned.setdefault(key, term)
-
-
-def _is_by_effect(sizes: Term, mode: Mode) -> bool:
-    """Whether a reshape to these sizes stands for any layout ops that do the same."""
-    if mode is Mode.BUILD:
-        return is_list(sizes) and any(isinstance(term, SizeName) for term in sizes.parts)
-    return mode is Mode.MATCH and is_computed(sizes)
-
 
 def _is_size(term: Term) -> bool:
     return is_computed(term) or (isinstance(term, Literal) and term.is_index)
-
-
-def _identity(term: Term) -> Any:
-    if isinstance(term, Literal):
-        return term.type, repr(term.value), term.approximate
-    if isinstance(term, Formula) and all(isinstance(part, Literal) for part in term.parts):
-        return term.operator, *map(_identity, term.parts)
-    return term
 
 
 def _chain(form: Form) -> tuple[Expression, ...]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import Enum
 
 from fusedsl.errors import nearest
 from fusedsl.ir.dialect import Dialect
@@ -106,3 +107,12 @@ class Scope:
         for name in self.terms.keys() - self.used - self.sizes - set(exempt):
             help = "use it or remove it; `_` skips a result"
             self.errors.append(Diagnostic(self.places[name], f"`{name}` is never used", help))
+
+
+class Mode(Enum):
+    """What kind of block an expression stands in."""
+
+    MATCH = "match"
+    BUILD = "build"  # `replace` and `body`
+    GUARD = "guard"
+    EITHER = "either"  # a pattern on its own, which may be called for matching or for building

@@ -7,33 +7,19 @@ from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.order import postorder
 from fusedsl.ir.schema import FLOW_ROLES
 from fusedsl.language import analysis
+from fusedsl.language.bindings import check_bindings, check_sizes
 from fusedsl.language.examples import check_examples
-from fusedsl.language.inliner import Inliner, Mode
-from fusedsl.language.lists import flattened
-from fusedsl.language.names import Module, Scope, defined_twice, suggestion
+from fusedsl.language.inliner import Inliner
+from fusedsl.language.names import Mode, Module, Scope, defined_twice, suggestion
 from fusedsl.language.rules import RepetitionSite, Rule, RuleOutput, ScopeCondition, Template
 from fusedsl.language.syntax import Declaration, Item, Name
 from fusedsl.language.terms import (
     TENSOR,
     TENSORS,
     Blank,
-    Choice,
-    Counted,
     Declared,
     Formula,
-    Guarded,
     Operation,
-    Output,
-    Rearranged,
-    Reference,
-    SizeName,
-    Subscripted,
-    Term,
-    Variable,
-    inner_terms,
-    is_computed,
-    is_list,
-    is_test,
     reachable,
 )
 
@@ -42,7 +28,6 @@ _NEEDED = {
     "match": "counts alone cannot tell a scope from one that computes something else",
     "replace": "say what to build in place of the match",
 }
-_COMPUTED = Operation | Output | Rearranged | Subscripted
 
 
 def expect_once(item: Item, keywords: Sequence[str], inliner: Inliner) -> None:
@@ -91,8 +76,8 @@ def check_rule(item: Item, module: Module, inliner: Inliner) -> Rule | None:
     matched.report_unused(exempt=output_names)
     built.report_unused(exempt=[*output_names, *(variable.name for variable in variables)])
     if len(inliner.errors) == errors_before and not inliner.lists.is_written_out:
-        _check_bindings(outputs, guards, matched, inliner)
-        _check_sizes(outputs, declarations, inliner)
+        check_bindings(outputs, guards, matched, inliner)
+        check_sizes(outputs, declarations, inliner)
     building = _built_operations(outputs)
     for term in building:
         help = "a loop or branch can be built in the `body` of an op"
@@ -216,68 +201,6 @@ def _outputs(
         if any(side.type == TENSORS for side in sides):
             inliner.wrong(name.span, f"`{name.text}` is an output, so it cannot be a list")
         yield RuleOutput(name.text, optional, *sides)
-
-
-def _check_bindings(
-    outputs: Sequence[RuleOutput], guards: Sequence[Term], matched: Scope, inliner: Inliner
-) -> None:
-    """Every name is tied to the graph, and what is needed is bound in every alternative."""
-    pattern = set(reachable(output.matched for output in outputs))
-    for name, term in matched.terms.items():
-        if pattern.isdisjoint(flattened([term])) and not isinstance(term, Output | SizeName):
-            help = "only what an output is computed from is matched"
-            inliner.wrong(matched.places[name], f"`{name}` is not used in the match", help)
-    for output in outputs:
-        heads = postorder([output.matched], lambda t: t.parts if _is_wrapper(t) else ())
-        if not all(_is_wrapper(head) or isinstance(head, _COMPUTED) for head in heads):
-            message = f"`{output.name}` must be computed by an op, in every alternative"
-            inliner.wrong(matched.places[output.name], message)
-    for term in (each for each in pattern if isinstance(each, Operation)):
-        for value in term.attributes.values():
-            written = postorder([value], lambda t: () if is_computed(t) else t.parts)
-            options = [t for t in written if isinstance(t, Choice)]
-            if any(isinstance(t, Variable) for t in reachable(options)):
-                inliner.wrong(value.span, "alternatives of an attribute must be literals")
-
-    required = [output.matched for output in outputs if not output.optional]
-    certain = analysis.always_bound(required)
-    for count, span in inliner.lists.built_counts:
-        if count not in certain:
-            inliner.wrong(span, f"`{span.text}` is needed, but some alternative leaves it unbound")
-    for output in outputs:
-        bound = certain | analysis.always_bound([output.matched]) if output.optional else certain
-        needs = [output.built, *guards] if not (required and output.optional) else [output.built]
-        for term in postorder(
-            needs, lambda t: () if t in pattern or is_test(t) else inner_terms(t)
-        ):
-            needed = isinstance(term, Variable) and not term.optional
-            needed |= not isinstance(term, Variable) and term.type == "tensor"
-            if term in pattern and term not in bound and needed:
-                name = next((k for k, v in matched.terms.items() if v is term), term.span.text)
-                help = f"use it in every alternative, or declare it optional: `{name}?`"
-                place = matched.places.get(name, term.span)
-                message = f"`{name}` is needed, but some alternative leaves it unbound"
-                inliner.wrong(place, message, help if isinstance(term, Variable) else "")
-
-
-def _check_sizes(
-    outputs: Sequence[RuleOutput], declarations: Sequence[Declared], inliner: Inliner
-) -> None:
-    """A name in capitals that no shape or list binds is more likely a slip than a size."""
-    terms = reachable(output.matched for output in outputs)
-    guards = [*declarations, *(c for t in terms if isinstance(t, Guarded) for c in t.conditions)]
-    shapes = [guard.shape for guard in guards if isinstance(guard, Declared) and guard.shape]
-    shapes += filter(is_list, terms)
-    shapes += (each for t in terms if isinstance(t, Subscripted) for each in t.subscripts)
-    bound = {*reachable(shapes), *(term.name for term in terms if isinstance(term, Counted))}
-    for term in terms:
-        if isinstance(term, SizeName) and term not in bound:
-            help = "declare it with `input` or `const`, or assign it; a size stands in a shape"
-            inliner.wrong(term.span, f"`{term.name}` is not declared", help)
-
-
-def _is_wrapper(term: Term) -> bool:
-    return isinstance(term, Choice | Guarded | Reference)
 
 
 def _built_operations(outputs: Sequence[RuleOutput]) -> list[Operation]:

@@ -13,7 +13,7 @@ from fusedsl.matching.tracing import MISS, Untraceable, trace
 
 LEAST_SEARCHES = 20
 """A trace costs about as much as this many searches, so at least as many must be left."""
-_SEARCHES_PER_TRACE, _MOST_FIRST_TRACES = 80, 8
+_SEARCHES_PER_TRACE, _MOST_FIRST_TRACES = 40, 8
 """At first, one trace is allowed for so many searches. A graph without repeats thus loses little."""
 _HITS_PER_TRACE = 15
 """Each time that traces have saved this many searches, one more is allowed."""
