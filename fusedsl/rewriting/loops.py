@@ -17,7 +17,21 @@ from fusedsl.matching.refusals import Code, Obstacle
 from fusedsl.rewriting.checks import checks_in_loops
 
 
-def check_whole(held: HeldLoop, match: Match, snapshot: Snapshot) -> None:
+def loose_ends(held: HeldLoop, match: Match) -> list[Node]:
+    """The Identity nodes that TensorFlow puts behind a While, where nothing reads them.
+
+    Like the Exit of a frame, each can be fetched, so it is an output until others are named.
+    """
+    body = held.loop.head.body
+    if not body.results:
+        return []
+    calls = (node for node in held.loop.real_nodes if node.op in body.dialect.loop_ops)
+    lost = (v for node in calls for v in node.results if v not in match.outputs.values())
+    copies = (reader for value in lost for reader in value.readers if reader.is_transparent)
+    return [node for node in copies if node.is_sink and not node.result.is_output]
+
+
+def check_whole(held: HeldLoop, match: Match, inside: Collection[Node], snapshot: Snapshot) -> None:
     """The rule accounts for the loop's steps, effects and results. What else it computes is unused."""
     loop, matched = held.loop, held.matched
     if loop.defect:
@@ -36,7 +50,7 @@ def check_whole(held: HeldLoop, match: Match, snapshot: Snapshot) -> None:
             reason = f"the match holds only part of a loop: {node.label} is left out"
             raise Obstacle(Code.LOOP, reason, node)
     for real, spelt in loop.results.items():
-        uses = (use for use in snapshot.uses[real] if use.reader not in match.operations)
+        uses = (use for use in snapshot.uses[real] if use.reader not in inside)
         if real not in match.outputs.values() and (use := next(uses, None)):
             source = _made_by(spelt)
             reader = f"{use.reader.label} reads" if use.reader else "is an output of the model"

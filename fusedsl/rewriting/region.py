@@ -11,7 +11,7 @@ from fusedsl.ir.schema import FLOW_ROLES, Role
 from fusedsl.matching.match import Match
 from fusedsl.matching.refusals import Code, Obstacle
 from fusedsl.rewriting.checks import checking_nodes, checks_in_loops, is_check, upstream_effects
-from fusedsl.rewriting.loops import check_whole, waits_without_loops
+from fusedsl.rewriting.loops import check_whole, loose_ends, waits_without_loops
 from fusedsl.rewriting.plumbing import plumbing_of
 from fusedsl.rewriting.sharing import Sharing, known_answer, shape_arithmetic
 
@@ -54,7 +54,8 @@ def region_of(match: Match, snapshot: Snapshot) -> Region:
     """Raises an Obstacle if something outside needs a value that cannot stay."""
     flow, inside = snapshot.flow, dict(match.operations)
     for held in match.loops:
-        check_whole(held, match, snapshot)
+        inside.update(dict.fromkeys(loose_ends(held, match)))
+        check_whole(held, match, inside, snapshot)
     has_flow = flow is not None and any(node.schema.role in FLOW_ROLES for node in inside)
     if flow and has_flow:
         inside.update(plumbing_of(match, flow))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fusedsl.hosts.running import Feeds, Observed, RunFailed
-from fusedsl.ir.numbers import HALVES, NEXT_AFTER_ONE
+from fusedsl.ir.numbers import FLOATS, HALVES, NEXT_AFTER_ONE
 from fusedsl.testing.draws import Unfit
 from fusedsl.testing.runtime import Runtime
 from fusedsl.testing.specimen import Specimen
@@ -143,6 +143,9 @@ class Judge:
         `results` are the original's and the replacement's.
         """
         specimen, random = self._specimen, self._random
+        is_whole = all(each.dtype not in FLOATS for each in specimen.inputs)
+        if is_whole and results[0].dtype.name not in FLOATS:
+            return False  # from integers to integers, a user expects the very same result
         largest = sorted(map(_largest, feeds.values()))
         if self._is_all_half and len(largest) > 1 and largest[-1] * largest[-2] > _LARGEST_HALF:
             return True  # a product may overflow inside one op, where it cannot be watched

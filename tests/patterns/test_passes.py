@@ -58,6 +58,16 @@ def test_models_verify(name, ops):
     assert {(check.error is None, check.note) for check in result.checks} == {(False, "")}
 
 
+@pytest.mark.parametrize("name", ["od_nms_3class", "faceboxes_nms"])
+def test_an_empty_batch_runs(name):
+    case = sample(f"passes/{name}")
+    feeds = {key: value[:0] for key, value in case.feeds.items()}
+    result = fusedsl.apply(shipped(), case.graph, runnable=True)
+    assert [fusion.op for fusion in result.fusions] == [NMS]
+    expected = graphs.run(case.graph, feeds, case.results)
+    graphs.assert_close(graphs.run(result.model, feeds, case.results), expected)
+
+
 def with_feeds(case, feeds):
     results = graphs.run(case.graph, feeds, case.results)
     record = {f"in:{k}": v for k, v in feeds.items()} | {f"out:{k}": v for k, v in results.items()}

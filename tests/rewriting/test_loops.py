@@ -91,6 +91,19 @@ def test_one_rule_takes_every_form(form, has_body):
     graphs.assert_close(graphs.run(result.model, FEEDS, outputs), expected)
 
 
+def test_unread_results_of_a_while_are_outputs_until_others_are_named():
+    with tf.Graph().as_default() as graph:
+        sums, _ = running_sum(tf.compat.v1.placeholder("float32", [None, 3], "x"))
+        tf.identity(sums, "y")
+    unpruned = graph.as_graph_def()
+    assert "StatelessWhile" in {node.op for node in unpruned.node}
+    assert fusedsl.apply(RULES, unpruned).fusions == []
+    result = fusedsl.apply(RULES, unpruned, outputs=["y"], runnable=True)
+    assert [fusion.op for fusion in result.fusions] == ["RunningSum"]
+    expected = {"y:0": np.cumsum(FEEDS["x:0"], 0) + 1}
+    graphs.assert_close(graphs.run(result.model, FEEDS, ["y:0"]), expected)
+
+
 def checked_add(total, row):
     with tf.control_dependencies([tf.Assert(tf.reduce_all(row < 9.0), [row], name="limit")]):
         return total + row

@@ -78,6 +78,7 @@ def test_kinds_of_fault(match, replace, problem):
         ("x: float16", "Sqrt(Abs(x))", "Sqrt(x)", "became nan"),
         ("x: int32", "Min(Abs(x), 100)", "Abs(x)", "100 became"),
         ("x: int64", "Abs(Cast(Cast(x, to = int32), to = int64))", "Abs(x)", "values differ"),
+        ("x: int32", "Abs(Cast(Cast(x, to = float32), to = int32))", "Abs(x)", "values differ"),
         ("x: float32[N, C]", "Relu(x[:, :64])", "Relu(x)", "the shape was [1, 64]"),
         ("x: float32[N, C, H, W], w", "-Conv(x, w, group = _)", "Conv(x, -w)", "group of Conv"),
         ("x: float32", "-Gelu(x, ...)", "Gelu(x) * -1.0", "approximate of Gelu = tanh"),
