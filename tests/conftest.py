@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -8,6 +9,8 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # TensorFlow turns oneDNN on for some CPUs only, and it aborts the process on some odd graphs.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parents[1] / ".pytest_cache" / "user")
+# With TensorFlow loaded, each full collection walks millions of objects.
+gc.set_threshold(200_000)
 pytest.register_assert_rewrite("tests.support")
 
 # FUSEDSL_TEST_SCALE=100 runs the property tests on 100 times as many examples.
