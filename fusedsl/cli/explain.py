@@ -14,14 +14,7 @@ from fusedsl.cli.skips import PlacedRefusal
 from fusedsl.cli.summary import place
 from fusedsl.cli.terminal import Progress, say
 from fusedsl.diagnosing.explain import findings, missing_ops, nearest_attempt
-from fusedsl.engine import (
-    Options,
-    Run,
-    compile_rules,
-    convert,
-    read_program,
-    run_rules,
-)
+from fusedsl.engine import Options, Run, compile_rules, convert, read_program, run_rules
 from fusedsl.errors import FuseError, and_more, naming_file, plural
 from fusedsl.language.rules import Rule
 from fusedsl.matching.finder import CompiledRule

@@ -8,9 +8,7 @@ from fusedsl.language.calls import misuses
 from fusedsl.language.lists import Lists, flattened, joins_one
 from fusedsl.language.names import Mode, Module, defined_twice
 from fusedsl.language.source import Diagnostic, Span
-from fusedsl.language.syntax import (
-    Call,
-)
+from fusedsl.language.syntax import Call
 from fusedsl.language.tensor_forms import TensorForms
 from fusedsl.language.terms import (
     ANY,

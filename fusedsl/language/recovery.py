@@ -1,4 +1,4 @@
-"""Salvage what can be read of a file with syntax errors, so that one error hides few others."""
+"""Parsing what can be read of a file with syntax errors, so that one error hides few others."""
 
 import re
 from typing import NamedTuple

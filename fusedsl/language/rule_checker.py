@@ -13,15 +13,7 @@ from fusedsl.language.inliner import Inliner
 from fusedsl.language.names import Mode, Module, Scope, defined_twice, suggestion
 from fusedsl.language.rules import RepetitionSite, Rule, RuleOutput, ScopeCondition, Template
 from fusedsl.language.syntax import Declaration, Item, Name
-from fusedsl.language.terms import (
-    TENSOR,
-    TENSORS,
-    Blank,
-    Declared,
-    Formula,
-    Operation,
-    reachable,
-)
+from fusedsl.language.terms import TENSOR, TENSORS, Blank, Declared, Formula, Operation, reachable
 
 _NEEDED = {
     "output": "name the tensors that the fused op gives",

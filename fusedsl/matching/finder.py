@@ -18,7 +18,7 @@ from fusedsl.matching.guards import FailedGuard, failed_guard
 from fusedsl.matching.match import Anchor, Match
 from fusedsl.matching.memo import Memo
 from fusedsl.matching.readings import Bounds
-from fusedsl.matching.refusals import Code, Obstacle, Refusal
+from fusedsl.matching.refusals import GUARD_FAILS, Code, Obstacle, Refusal
 from fusedsl.matching.repetitions import Counts, counts_met
 from fusedsl.matching.search import BUDGET, Search
 from fusedsl.matching.tracing import MISS
@@ -166,9 +166,8 @@ class Finder:
 def _too_many(rule: Rule, reader: Node) -> Refusal:
     reason = f"{reader.label} has {len(reader.inputs):,} operands, and written out for so many"
     reason += f" the rule would have over {REPEATED_SIZE:,} terms"
-    return Refusal(
-        rule.name, reader.name, Obstacle(Code.BUDGET, reason, reader), "no search was made", 2.0
-    )
+    obstacle = Obstacle(Code.BUDGET, reason, reader)
+    return Refusal(rule.name, reader.name, obstacle, "no search was made", GUARD_FAILS)
 
 
 def _out_of_budget(rule: Rule, anchor: Anchor) -> Refusal:
@@ -176,4 +175,6 @@ def _out_of_budget(rule: Rule, anchor: Anchor) -> Refusal:
     obstacle = Obstacle(Code.BUDGET, f"gave up at {name}: the pattern fits there in too many ways")
     progress = "the scope's counts hold" if anchor.scope else "the search was cut short"
     in_scope = anchor.scope is not None
-    return Refusal(rule.name, anchor.scope or name, obstacle, progress, 2.0, in_scope=in_scope)
+    return Refusal(
+        rule.name, anchor.scope or name, obstacle, progress, GUARD_FAILS, in_scope=in_scope
+    )

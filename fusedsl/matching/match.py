@@ -92,10 +92,8 @@ class Match:
         if obstacle.code in GUARD_CODES:
             progress, closeness = "the wiring matches, but a guard fails", GUARD_FAILS
         else:
-            progress, closeness = (
-                "the wiring and the guards match, but fusing is not possible",
-                ALL_HOLDS,
-            )
+            progress = "the wiring and the guards match, but fusing is not possible"
+            closeness = ALL_HOLDS
         in_scope = self.scope is not None
         return Refusal(
             self.rule.name, self.where, obstacle, progress, closeness, self.operations, in_scope

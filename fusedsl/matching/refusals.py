@@ -32,7 +32,7 @@ class Code(StrEnum):
 
 GUARD_CODES = (Code.GUARD, Code.UNKNOWN_FACT)
 GUARD_FAILS, ALL_HOLDS = 2.0, 3.0
-"""The closeness of a refusal whose whole wiring matches."""
+"""The closeness of a refusal whose whole wiring matches. A search that gave up ranks with the first."""
 
 
 class Obstacle(Exception):

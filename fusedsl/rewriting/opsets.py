@@ -3,9 +3,7 @@
 from fusedsl.ir.dialect import Dialect
 from fusedsl.ir.schema import OpSchema
 from fusedsl.language.calls import fits
-from fusedsl.language.terms import (
-    Operation,
-)
+from fusedsl.language.terms import Operation
 from fusedsl.matching.refusals import Code, Obstacle
 
 
