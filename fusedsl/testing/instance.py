@@ -46,7 +46,7 @@ from fusedsl.rewriting import arranging
 from fusedsl.rewriting.builder import Builder
 from fusedsl.testing.draws import DTYPE, OPSET, Draws, Unfit
 from fusedsl.testing.inputs import Hiding, Inputs
-from fusedsl.testing.operations import Operations
+from fusedsl.testing.operations import OpBuilder
 from fusedsl.testing.survey import Survey, formulas_in, owner_of
 from fusedsl.testing.unknowns import Demand, Unknowns, suspects_in
 
@@ -77,7 +77,7 @@ class Instance:
         )
         self.unknowns = Unknowns(survey, draws, example, words, self.make)
         self.inputs = Inputs(survey, draws, self.unknowns, self.builder, hiding)
-        self._operations = Operations(survey, draws, self.unknowns, self.builder, self.make)
+        self._operations = OpBuilder(survey, draws, self.unknowns, self.builder, self.make)
         self.will_hide = False
         """Whether it is to be built again with sizes left out."""
         self.sides: list[Span] = []

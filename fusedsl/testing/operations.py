@@ -39,7 +39,7 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 _DRAWN_TYPES = ("int", "ints", "float", "bool", "string")
 
 
-class Operations:
+class OpBuilder:
     def __init__(
         self,
         survey: Survey,
