@@ -74,8 +74,7 @@ def _after(
     elif statement in _LISTING_NAMES:
         yield from _names(item, typed)
     elif statement == "where":
-        yield from _names(item, typed)
-        yield from (offer for offer in _callables(context) if offer.sort != "op")
+        yield from _in_formula(context, item, typed)
         yield from (*_BOOLEANS, *_DTYPES)
     elif statement not in _TAKING_NEW_WORDS:
         yield from _in_expression(context, item, before, typed)
@@ -97,8 +96,7 @@ def _in_expression(
     if before.text == "=" and given:
         declaration = attributes.get(given[0], "")
         yield from _VALUES.get(signatures.type_in(declaration), ())
-        yield from _names(item, typed)
-        yield from (offer for offer in _callables(context) if offer.sort != "op")
+        yield from _in_formula(context, item, typed)
         return
     if before.text in ("(", ","):
         for name, declaration in attributes.items():
@@ -107,6 +105,11 @@ def _in_expression(
     yield from _names(item, typed)
     yield from _callables(context)
     yield from (*_BOOLEANS, *_DTYPES)
+
+
+def _in_formula(context: Environment, item: OutlineItem, typed: Word | None) -> list[Offer]:
+    """A guard or an attribute's value cannot call an op."""
+    return _names(item, typed) + [offer for offer in _callables(context) if offer.sort != "op"]
 
 
 def _attributes_given(item: OutlineItem, last: Word) -> Iterator[str]:

@@ -94,9 +94,11 @@ class Server(LanguageServer):
         self.edited.clear()
 
     def _is_affected(self, uri: str) -> bool:
+        if uri in self.edited:
+            return True
         edited = {Path(os.path.realpath(path)) for each in self.edited if (path := _path(each))}
         imports = self.context(uri)[0].outlines[1:]
-        return uri in self.edited or any(outline.path in edited for outline in imports)
+        return any(outline.path in edited for outline in imports)
 
 
 server = Server()
