@@ -66,8 +66,7 @@ def wrap_match(
     outputs = list(match.outputs.values())
 
     def inner_predecessors(node: Node) -> list[Node]:
-        before = node.dependencies
-        return [each for each in before if each in inside]
+        return [each for each in node.dependencies if each in inside]
 
     def argument_for(value: Value) -> Value:
         twins = (each for each in match.inputs if snapshot.equivalence.same(each, value))

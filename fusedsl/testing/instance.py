@@ -131,7 +131,7 @@ class Instance:
         around = [each for each in self._open if isinstance(each, Choice)][-2:]
         groups = (direct, around, inner)
         suspects = [owner for group in groups for owner in suspects_in(group, self._draws)]
-        if any(isinstance(each, Formula) and each.operator == "dtype" for each in direct):
+        if any(is_formula(each, "dtype") for each in direct):
             suspects.insert(1, DTYPE)
         return Unfit(reason, [*dict.fromkeys([*causes, *suspects, DTYPE])])
 
@@ -191,7 +191,7 @@ class Instance:
     def _formula(self, term: Term, demand: Demand) -> Any:
         if is_list(term):
             return tuple(each for part in term.parts for each in self._elements(term, part, demand))
-        if isinstance(term, Formula) and term.operator == "full":
+        if is_formula(term, "full"):
             return Full(*(self.make(part, demand) for part in term.parts))
         computed = Formula | Conditional
         for part in postorder([term], lambda t: t.parts if isinstance(t, computed) else ()):

@@ -13,7 +13,6 @@ from fusedsl.language.terms import (
     Choice,
     Counted,
     Declared,
-    Formula,
     Guarded,
     Literal,
     Op,
@@ -83,7 +82,7 @@ class Survey:
         """For a name, what some guard compares it to with `==`."""
         others = defaultdict(list)
         for term in self._in_guards:
-            if isinstance(term, Formula) and term.operator == "==":
+            if is_formula(term, "=="):
                 left, right = term.parts
                 others[left].append(right)
                 others[right].append(left)

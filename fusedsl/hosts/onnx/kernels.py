@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from importlib.util import find_spec
 from typing import Any
 
+from fusedsl.hosts.installed import is_installed
 from fusedsl.hosts.onnx import library, structure
 from fusedsl.hosts.onnx.attributes import DTYPE_NUMBERS
 from fusedsl.hosts.onnx.protos import ModelProto, TensorProto, new_info
@@ -15,7 +15,7 @@ _OPEN_ENDED = 1000
 
 
 def warnings(rewrites: Iterable[Rewrite], opset: int) -> Iterator[str]:
-    if find_spec("onnxruntime") is None:
+    if not is_installed("onnxruntime"):
         return
     import onnxruntime
 
